@@ -1,0 +1,78 @@
+"""Decides whether a copy is right, by a fresh read of both sides."""
+
+import re
+import reprlib
+from collections import Counter
+
+SET_ASIDE = re.compile(r".+__dropped_\d+", re.DOTALL)
+EXAMPLES = 3
+
+
+class Oracle:
+    def __init__(self, source, target):
+        self._source = source
+        self._target = target
+        self._seen = set()
+
+    def remember_columns(self):
+        """Notes the source's columns. Only one that was noted, and has gone since, may stay behind in a copy."""
+        self._seen |= {(table, column) for table in self._source.tables() for column in self._source.describe(table)}
+
+    def faults(self, table, copy, *, excluded=(), renamed=None, retyped=()):
+        """What is wrong with the target table `copy` as a copy of `table`, in words. Empty if nothing is."""
+        held = self._target.columns(copy)
+        if not held:
+            return [f"the target has no table {copy}"]
+        columns, rows = self._source.describe(table), self._source.cells(table)
+        wanted = {
+            (renamed or {}).get(column.name, column.name): (column, [row[position] for row in rows])
+            for position, column in enumerate(columns)
+            if column.name not in excluded
+        }
+        faults = [f"column {name} is missing" for name in wanted if name not in held]
+        faults += self._stray_columns(table, columns, [held[name] for name in held if name not in wanted])
+        for name, (column, cells) in wanted.items():
+            allowed = {self._target.kind_for(kind) for kind in self._source.kinds(column, cells)}
+            if name in held and column.name not in retyped and held[name].kind not in allowed:
+                faults.append(f"column {name} is {held[name].type}, not {' or '.join(sorted(allowed))}")
+        if faults:
+            return faults
+        expected = zip(*(self._values(cells, held[name].kind) for name, (_, cells) in wanted.items()), strict=True)
+        return _row_faults(list(wanted), Counter(expected), Counter(self._target.rows(copy, *wanted)))
+
+    def _values(self, cells, kind):
+        return [None if cell is None else self._target.stored(self._source.value(cell, kind), kind) for cell in cells]
+
+    def _stray_columns(self, table, columns, extra):
+        present = {column.identity for column in columns}
+        owners = {owner for owner, _ in present}
+        dropped = {
+            column.name
+            for name, column in self._seen
+            if (name == table or column.identity[0] in owners) and column.identity not in present
+        }
+        for column in extra:
+            if column.name not in dropped and not SET_ASIDE.fullmatch(column.name):
+                yield f"column {column.name} is in the copy, and was not dropped at the source"
+            elif not column.nullable:
+                yield f"the kept column {column.name} is NOT NULL"
+
+
+def _row_faults(names, expected, actual):
+    missing, surplus = list((expected - actual).elements()), list((actual - expected).elements())
+    if not missing and not surplus:
+        return []
+    # In a wide table, show the first column and those at fault.
+    shown = [
+        position
+        for position in range(len(names))
+        if position == 0 or Counter(row[position] for row in missing) != Counter(row[position] for row in surplus)
+    ]
+    brief = reprlib.Repr()
+    brief.maxstring = brief.maxother = 80
+
+    def examples(rows):
+        return "; ".join(", ".join(f"{names[at]}={brief.repr(row[at])}" for at in shown) for row in rows[:EXAMPLES])
+
+    sides = {"missing from the copy": missing, "only in the copy": surplus}
+    return [f"{len(rows)} rows {where}, such as {examples(rows)}" for where, rows in sides.items() if rows]

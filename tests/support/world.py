@@ -1,0 +1,141 @@
+"""A source, a target and a ledger, all empty, and a subscription between them.
+
+world.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+world.sync()
+world.assert_equal()
+assert world.target.rows("t") == [(1,)]
+"""
+
+import itertools
+import json
+import re
+from collections import Counter
+from contextlib import ExitStack
+from fnmatch import fnmatchcase
+from importlib import import_module
+
+import pytest
+
+import airflow_ddl_provider
+from tests.support.oracle import Oracle
+from tests.support.registry import LEDGERS, SOURCES, TARGETS
+
+_numbers = itertools.count(1)
+
+
+class World(ExitStack):
+    """Use as a context manager. `source`, `target` and `ledger` are keys of the registry, or a database to share."""
+
+    def __init__(self, folder, servers, source="postgres", target="iceberg", ledger="sqlite"):
+        super().__init__()
+        self.name = f"world{next(_numbers)}"
+        self.subscription = None
+        self._settings = {}
+        with ExitStack() as stack:
+            self._environment = stack.enter_context(pytest.MonkeyPatch.context())
+            self.source = self._open(stack, "source", SOURCES, source, folder, servers)
+            self.target = self._open(stack, "target", TARGETS, target, folder, servers)
+            self.ledger = self._open(stack, "ledger", LEDGERS, ledger, folder, servers)
+            self.push(stack.pop_all())
+        self.target.schema = self.source.schema
+        self._oracle = Oracle(self.source, self.target)
+        self._use_own_ledger()
+
+    def sql(self, statements, parameters=None):
+        """Runs statements on the source, and gives the rows of the last."""
+        if re.search(r"\b(drop|rename)\b", statements, re.IGNORECASE):
+            self._oracle.remember_columns()
+        return self.source.sql(statements, parameters)
+
+    def subscribe(self, **settings):
+        """Sets the subscription, from arguments of Subscription. The default is every table of the default schema."""
+        self._settings = {
+            "name": self.name,
+            "source_conn_id": f"{self.name}_source",
+            "target_conn_id": f"{self.name}_target",
+            "tables": [f"{self.source.schema}.*"],
+        } | settings
+        self.subscription = airflow_ddl_provider.Subscription(**self._settings)
+        self.target.schema = settings.get("target_schema") or self.source.schema
+        return self.subscription
+
+    def configure(self, **options):
+        """Sets options of Airflow's [ddl_provider] section."""
+        for name, value in options.items():
+            self._environment.setenv(f"AIRFLOW__DDL_PROVIDER__{name.upper()}", str(value))
+
+    def change_connection(self, role, **fields):
+        """Changes fields of the Airflow connection of "source", "target" or "ledger". With none, puts it right."""
+        connection = getattr(self, role).connection | fields
+        self._environment.setenv(f"AIRFLOW_CONN_{self.name}_{role}".upper(), json.dumps(connection))
+
+    @property
+    def hook(self):
+        """A new hook each time, as each Airflow task has."""
+        self._use_own_ledger()
+        hooks = import_module("airflow_ddl_provider.hooks")
+        return hooks.SubscriptionHook(self.subscription or self.subscribe())
+
+    def sync(self):
+        self._oracle.remember_columns()
+        return self.hook.sync()
+
+    def states(self):
+        """Such as {"public.t": "active"}."""
+        return {item.table: item.state.value for item in self.hook.status()}
+
+    def reason(self, table):
+        return {item.table: item.reason for item in self.hook.status()}[self.source.qualify(table)]
+
+    def loads(self):
+        """How many times each table has been loaded."""
+        return Counter(event.table for event in self.hook.events() if event.kind == "loaded")
+
+    def subscribed(self):
+        """The source's tables that the subscription's patterns match."""
+
+        def matches(table, field):
+            return any(table == pattern or fnmatchcase(table, pattern) for pattern in self._settings.get(field, ()))
+
+        return [table for table in self.source.tables() if matches(table, "tables") and not matches(table, "exclude")]
+
+    def faults(self, *tables):
+        """What keeps these tables (default: all that are subscribed) from being active and equal, in words."""
+        status = {item.table: item for item in self.hook.status()}
+        faults = []
+        for table in map(self.source.qualify, tables or self.subscribed()):
+            if table not in status:
+                faults.append(f"{table}: has no status")
+            elif status[table].state != "active":
+                faults.append(f"{table}: is {status[table].state.value}: {status[table].reason}")
+            else:
+                faults += [f"{table}: {fault}" for fault in self._compare(table)]
+        return faults
+
+    def assert_equal(self, *tables):
+        if faults := self.faults(*tables):
+            raise AssertionError("\n".join(faults))
+        if not tables and not self.subscribed():
+            raise AssertionError("there is no table to compare")
+
+    def _compare(self, table):
+        options = self._settings.get("overrides", {}).get(table) or airflow_ddl_provider.TableOptions()
+        schema, name = self.source.split(table)
+        return self._oracle.faults(
+            table,
+            f"{self._settings.get('target_schema') or schema}.{options.target_name or name}",
+            excluded=options.exclude_columns or (),
+            renamed=options.column_names,
+            retyped=options.types or (),
+        )
+
+    def _open(self, stack, role, registry, database, folder, servers):
+        name = f"{self.name}_{role}"
+        if isinstance(database, str):
+            database = registry[database](name, folder, servers)
+            stack.callback(database.close)
+        self._environment.setenv(f"AIRFLOW_CONN_{name}".upper(), json.dumps(database.connection))
+        return database
+
+    def _use_own_ledger(self):
+        self.configure(ledger_conn_id=f"{self.name}_ledger")

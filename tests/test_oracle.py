@@ -1,0 +1,47 @@
+"""The other tests trust the oracle, so it must see each way in which a copy can be wrong."""
+
+import pytest
+
+from tests.support.oracle import Oracle
+
+pytestmark = pytest.mark.parametrize("target_kind", ["postgres"])
+
+TABLE = "CREATE TABLE t (n int, s text, gone int); INSERT INTO t VALUES (1, '', 0), (1, '', 0), (2, NULL, 0)"
+
+
+@pytest.fixture
+def oracle(world):
+    world.sql(TABLE)
+    world.target.sql(TABLE)
+    oracle = Oracle(world.source, world.target)
+    oracle.remember_columns()
+    world.sql("ALTER TABLE t DROP gone")
+    return oracle
+
+
+def test_a_right_copy_with_a_kept_column_has_no_fault(oracle):
+    assert oracle.faults("public.t", "public.t") == []
+
+
+@pytest.mark.parametrize(
+    ("damage", "fault"),
+    [
+        ("DROP TABLE t", "no table"),
+        ("DELETE FROM t WHERE ctid = '(0,1)'", "1 rows missing"),
+        ("INSERT INTO t VALUES (1, '')", "1 rows only in the copy"),
+        ("UPDATE t SET s = NULL", "2 rows missing"),
+        ("ALTER TABLE t DROP s", "column s is missing"),
+        ("ALTER TABLE t ADD stray int", "was not dropped at the source"),
+        ("ALTER TABLE t ALTER gone SET NOT NULL", "is NOT NULL"),
+        ("ALTER TABLE t ALTER n TYPE text", "column n is text"),
+    ],
+)
+def test_damage_is_seen(world, oracle, damage, fault):
+    world.target.sql(damage)
+    assert fault in " ".join(oracle.faults("public.t", "public.t"))
+
+
+def test_the_old_name_of_a_renamed_column_may_not_stay(world, oracle):
+    world.sql("ALTER TABLE t RENAME s TO word")
+    world.target.sql("ALTER TABLE t ADD word text; UPDATE t SET word = s")
+    assert oracle.faults("public.t", "public.t") == ["column s is in the copy, and was not dropped at the source"]
