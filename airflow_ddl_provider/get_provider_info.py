@@ -6,7 +6,7 @@ from typing import Any
 
 SECTION = "ddl_provider"
 
-_OPTIONS = {
+OPTIONS = {
     "ledger_conn_id": (
         None,
         "The connection whose database holds the ledger. Unset: a SQLite file in AIRFLOW_HOME, "
@@ -31,7 +31,7 @@ _OPTIONS = {
 def get_provider_info() -> dict[str, Any]:
     options = {
         name: {"description": text, "version_added": "0.1.0", "type": "string", "example": None, "default": default}
-        for name, (default, text) in _OPTIONS.items()
+        for name, (default, text) in OPTIONS.items()
     }
     return {
         "package-name": "airflow-ddl-provider",

@@ -1,0 +1,214 @@
+"""PostgreSQL sessions, types, errors, and COPY to and from Arrow."""
+
+from __future__ import annotations
+
+import io
+import re
+import select
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+import pyarrow.csv
+from psycopg.rows import tuple_row
+
+from airflow_ddl_provider.drivers import Endpoint
+from airflow_ddl_provider.model.types import Kind, Type
+from airflow_ddl_provider.rows.values import STRING
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+DIALECT = "postgresql"
+BATCH_BYTES = 8 << 20
+
+_SETTINGS = {
+    # A value's text must not depend on how the server, the database or the role is configured.
+    "DateStyle": "ISO, YMD",
+    "TimeZone": "UTC",
+    "IntervalStyle": "postgres",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "lc_monetary": "C",
+    "client_encoding": "UTF8",
+    "search_path": "pg_catalog",
+    "quote_all_identifiers": "off",
+    "standard_conforming_strings": "on",
+    "array_nulls": "on",
+    "xmloption": "content",
+    # With row security on, a hidden row would look deleted.
+    "row_security": "off",
+    "default_transaction_isolation": "read committed",
+    "statement_timeout": "0",
+    "lock_timeout": "1s",
+    # A frozen or vanished worker must not hold its locks for ever.
+    "idle_in_transaction_session_timeout": "15min",
+    "tcp_user_timeout": "2min",
+    "tcp_keepalives_idle": "30",
+    "jit": "off",
+    "application_name": "airflow-ddl-provider",
+}
+
+
+def connect(endpoint: Endpoint) -> Connection:
+    """A session in autocommit, with every setting pinned."""
+    connection: Connection = endpoint.connect()
+    connection.autocommit = True
+    connection.row_factory = tuple_row
+    connection.prepare_threshold = None
+    connection.execute("SET client_encoding = 'UTF8'")
+    connection.execute(
+        "SELECT pg_catalog.set_config(n, v, false) FROM ROWS FROM "
+        "(pg_catalog.unnest(%s::pg_catalog.text[]), pg_catalog.unnest(%s::pg_catalog.text[])) s(n, v)",
+        (list(_SETTINGS), list(_SETTINGS.values())),
+    )
+    return connection
+
+
+def is_passing(error: psycopg.Error) -> bool:
+    """Whether it is a lost connection, a lock, a deadlock, a shutdown or a lack of resources."""
+    if error.sqlstate is None:
+        return isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
+    return error.sqlstate[:2] in ("08", "40", "53", "57") or error.sqlstate in ("55P03", "55006", "25P03")
+
+
+def describe(error: psycopg.Error) -> str:
+    """The server's own words, unless they may quote a value."""
+    if (error.sqlstate or "")[:2] in ("22", "P0"):
+        column = re.match(r"COPY .*?, line \d+, column (.*?): ", error.diag.context or "")
+        words = re.sub(r"(?<!^)(?=[A-Z])", " ", type(error).__name__).lower()
+        return f"{words}{f' in column {column[1]}' if column else ''} (SQLSTATE {error.sqlstate})"
+    return error.diag.message_primary or " ".join(str(error).split())
+
+
+_PLAIN = {
+    "boolean": (Kind.BOOLEAN, None),
+    "smallint": (Kind.INTEGER, 16),
+    "integer": (Kind.INTEGER, 32),
+    "bigint": (Kind.INTEGER, 64),
+    "real": (Kind.FLOAT, 32),
+    "double precision": (Kind.FLOAT, 64),
+    "numeric": (Kind.DECIMAL, None),
+    "text": (Kind.TEXT, None),
+    "character varying": (Kind.TEXT, None),
+    "character": (Kind.TEXT, None),
+    "bytea": (Kind.BYTES, None),
+    "date": (Kind.DATE, None),
+    "time without time zone": (Kind.TIME, 6),
+    "timestamp without time zone": (Kind.TIMESTAMP, 6),
+    "timestamp with time zone": (Kind.TIMESTAMPTZ, 6),
+    "uuid": (Kind.UUID, None),
+}
+
+
+def type_of(spelling: str) -> Type:
+    """The type that `format_type` spells so."""
+    sizes = re.search(r"\((\d+)(?:,(-?\d+))?\)", spelling)
+    bare = spelling.replace(sizes[0], "") if sizes else spelling
+    kind, size = _PLAIN.get(bare, (Kind.OTHER, None))
+    scale = None
+    if sizes and kind != Kind.OTHER:
+        size, scale = int(sizes[1]), int(sizes[2]) if sizes[2] else None
+    return Type(kind, size, scale, bare == "character", DIALECT, spelling)
+
+
+def spelling_of(type_: Type) -> str:
+    """How `format_type` spells the nearest type that loses nothing."""
+    if type_.dialect == DIALECT and type_.native:
+        return type_.native
+    size = type_.size
+    match type_.kind:
+        case Kind.INTEGER:
+            return "bigint" if size is None or size > 32 else "integer" if size > 16 else "smallint"
+        case Kind.FLOAT:
+            return "real" if size == 32 else "double precision"
+        case Kind.DECIMAL:
+            return f"numeric({size},{type_.scale or 0})" if size and size <= 1000 else "numeric"
+        case Kind.TEXT if size and size <= 10_485_760:
+            return f"character varying({size})"
+        case Kind.TIME | Kind.TIMESTAMP | Kind.TIMESTAMPTZ if (size or 0) <= 6:
+            digits = "" if size in (None, 6) else f"({size})"
+            zone = "with" if type_.kind == Kind.TIMESTAMPTZ else "without"
+            return f"{'time' if type_.kind == Kind.TIME else 'timestamp'}{digits} {zone} time zone"
+    return {Kind.BOOLEAN: "boolean", Kind.BYTES: "bytea", Kind.DATE: "date", Kind.UUID: "uuid"}.get(type_.kind, "text")
+
+
+def _chunks(connection: Connection, statement: str) -> Iterator[bytearray]:
+    """The output of a COPY, in chunks of whole rows.
+
+    This speaks to libpq directly, because psycopg's `Copy` costs several times as much for each row.
+    """
+    wire = connection.pgconn
+    socket = select.poll()
+
+    def wait(events: int = select.POLLIN) -> None:
+        # Never block inside libpq: that would stop the thread that gives way to migrations.
+        socket.register(wire.socket, events)
+        socket.poll()
+        wire.consume_input()
+
+    def next_result() -> psycopg.pq.abc.PGresult | None:
+        while wire.is_busy():
+            wait()
+        return wire.get_result()
+
+    wire.send_query(statement.encode())
+    chunk, finished = bytearray(), False
+    try:
+        while wire.flush():
+            wait(select.POLLIN | select.POLLOUT)
+        result = next_result()
+        if result is not None and result.status == psycopg.pq.ExecStatus.COPY_OUT:
+            next_row = wire.get_copy_data
+            while True:
+                size, row = next_row(1)
+                if size > 0:
+                    chunk += row
+                elif size < 0:
+                    break
+                elif len(chunk) >= BATCH_BYTES:
+                    yield chunk
+                    chunk = bytearray()
+                else:
+                    wait()
+            result = next_result()
+        while next_result() is not None:
+            pass
+        finished = True
+    finally:
+        if not finished:
+            connection.close()
+    if result is None:
+        raise psycopg.OperationalError("the connection was lost")
+    if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
+        error = psycopg.errors.error_from_result(result)
+        raise error if error.sqlstate else psycopg.OperationalError("the connection was lost")
+    if chunk:
+        yield chunk
+
+
+def copy_out(connection: Connection, query: str, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """The rows of a query as batches of text."""
+    parse = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+    convert = pyarrow.csv.ConvertOptions(
+        column_types=dict.fromkeys(names, STRING),
+        null_values=[""],
+        strings_can_be_null=True,
+        quoted_strings_can_be_null=False,
+        check_utf8=False,
+    )
+    for chunk in _chunks(connection, f"COPY ({query}) TO STDOUT (FORMAT csv)"):
+        # Arrow would take a first value that begins with U+FEFF for a byte order mark, so give it one to drop.
+        if chunk.startswith(b"\xef\xbb\xbf"):
+            chunk[:0] = b"\xef\xbb\xbf"
+        read = pyarrow.csv.ReadOptions(column_names=list(names), block_size=len(chunk) + 1, use_threads=False)
+        yield from pyarrow.csv.read_csv(pa.BufferReader(pa.py_buffer(chunk)), read, parse, convert).to_batches()
+
+
+def copy_in(connection: Connection, table_and_columns: str, batches: Iterable[pa.RecordBatch]) -> None:
+    """Write batches of text. Every value is quoted, so that only NULL is an empty field."""
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="all_valid", batch_size=8192)
+    with connection.cursor().copy(f"COPY {table_and_columns} FROM STDIN (FORMAT csv)".encode()) as copy:
+        for batch in batches:
+            sink = io.BytesIO()
+            pyarrow.csv.write_csv(batch, sink, options)
+            copy.write(sink.getbuffer())

@@ -1,0 +1,54 @@
+"""SQLite sessions, types and errors."""
+
+from __future__ import annotations
+
+import sqlite3
+from pathlib import Path
+
+from airflow_ddl_provider.drivers import Endpoint
+from airflow_ddl_provider.model.errors import SetupError
+from airflow_ddl_provider.model.types import BYTES, DOUBLE, INT64, TEXT, Type
+
+DIALECT = "sqlite"
+BATCH_ROWS = 10_000
+
+
+def connect(endpoint: Endpoint, mode: str, threads: bool = False) -> sqlite3.Connection:
+    """A session in autocommit. `mode` is `ro`, or `rwc` to write and to create the file."""
+    path = Path(endpoint.path or "").absolute()
+    try:
+        connection = sqlite3.connect(
+            f"{path.as_uri()}?mode={mode}", uri=True, isolation_level=None, timeout=5, check_same_thread=not threads
+        )
+        connection.execute("PRAGMA schema_version")
+    except sqlite3.Error as error:
+        if is_passing(error):
+            raise
+        raise SetupError(
+            f"Connection {endpoint.conn_id} cannot open the SQLite database {path}: {error}.",
+            "Set the connection's host to the path of the file, and let Airflow's user reach it.",
+        ) from None
+    return connection
+
+
+def is_passing(error: sqlite3.Error) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+
+def affinity(declared: str) -> Type | None:
+    """What SQLite tries to store in a column of this declared type. None where only the values can tell."""
+    for words, type_ in [
+        (["INT"], INT64),
+        (["CHAR", "CLOB", "TEXT"], TEXT),
+        (["BLOB"], BYTES),
+        (["REAL", "FLOA", "DOUB", "NUMERIC", "DECIMAL"], DOUBLE),
+    ]:
+        if any(word in declared.upper() for word in words):
+            return type_
+    return None
+
+
+def fold(name: str) -> str:
+    """SQLite ignores the case of ASCII letters only."""
+    return name.encode().lower().decode()

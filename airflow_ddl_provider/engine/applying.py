@@ -1,0 +1,157 @@
+"""Carrying out one table's plan: reading under the snapshot, then one commit."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from airflow_ddl_provider.engine import loads, stamps
+from airflow_ddl_provider.engine.context import Context
+from airflow_ddl_provider.engine.planning import Job
+from airflow_ddl_provider.engine.reading import Reader
+from airflow_ddl_provider.ledger.book import Book
+from airflow_ddl_provider.ledger.records import RangeResult, Tally, new_id
+from airflow_ddl_provider.model.errors import ReloadNeeded, Trouble
+from airflow_ddl_provider.model.layout import Stamp
+from airflow_ddl_provider.model.plan import Action
+from airflow_ddl_provider.model.schema import Doubt
+from airflow_ddl_provider.model.states import SYSTEM, Severity, State
+from airflow_ddl_provider.sources.base import Bound, Size, Snapshot
+from airflow_ddl_provider.targets.base import Staged, Write, Written
+
+log = logging.getLogger(__name__)
+
+_TALLIED = {
+    "infinities": ("value_mapped", "infinite values became 0001-01-01 or 9999-12-31"),
+    "nulled": ("unfit", "values that did not fit became NULL"),
+    "truncated": ("unfit", "values that did not fit were truncated"),
+}
+
+
+@dataclass(frozen=True)
+class Commit:
+    job: Job
+    write: Write
+    rows: int = 0
+    """Of a load: how many it brings."""
+    tally: Tally = field(default_factory=Tally)
+
+
+@dataclass(frozen=True)
+class NewLoad:
+    job: Job
+    size: Size
+    bounds: list[Bound]
+
+
+def prepare(
+    context: Context, book: Book, snapshot: Snapshot, job: Job, staged: Mapping[str, Mapping[int, RangeResult | None]]
+) -> Commit | NewLoad | None:
+    """All the work on the source. None while a load runs. `staged` is each load's ranges as of before the snapshot."""
+    record, plan = job.record, job.plan
+    if record.load and (not plan.action.loads or loads.is_outdated(book, job)):
+        book.tell(record, "load_restarted", "The table changed while it was being loaded, so the load starts again.")
+        book.end_load(record)
+    if record.load:
+        results = staged[record.load.id].values()
+        done = [result for result in results if result and result.receipt is not None]
+        if len(done) == len(results):
+            return _read(context, book, snapshot, job, done)
+        for result in results:
+            if result and result.cause:
+                raise Trouble(result.cause, result.remedy)
+        book.move(record, State.LOADING, record.cause if record.state == State.LOADING else plan.cause)
+        return None
+    if plan.action.loads:
+        size = job.size or snapshot.measure(job.item.table)
+        if (bounds := loads.cut(context, snapshot, job, size)) is not None:
+            return NewLoad(job, size, bounds)
+    return _read(context, book, snapshot, job, None)
+
+
+def _read(context: Context, book: Book, snapshot: Snapshot, job: Job, ranges: list[RangeResult] | None) -> Commit:
+    record, plan, table = job.record, job.plan, job.item.table
+    assert plan.reshape is not None
+    stamp = _next_stamp(book, job)
+    # After a commit of unknown end, only another commit fences out the writer that may still be at it.
+    same = job.stamp is not None and (stamp.source, stamp.lineage) == (job.stamp.source, job.stamp.lineage)
+    optional = plan.action == Action.NONE and same and record.writing is None
+    write = Write(job.found, stamp, plan.reshape, optional=optional, fresh=plan.action.loads)
+    reader = Reader(context, snapshot, job.item, plan.reshape.after)
+    touched = book.doubts(record, Doubt.TOUCHED) or (job.item.compared and book.backlog[record.uid])
+    if ranges is None and (plan.reread or touched):
+        rows = reader.whole()
+        # Someone else's table may hold one key twice, which no merge by key would mend.
+        write = replace(write, rows=rows, whole=True, count=rows.rows if plan.reshape.fixed else None)
+        return Commit(job, write, rows.rows, reader.conformer.tally)
+    parts = [batch.detail for batch in book.doubts(record, Doubt.NEW_PART)]
+    rows, deleted = reader.changed(list(book.keys(record)), parts)
+    write = replace(write, rows=rows, deleted=deleted)
+    if book.doubts(record, Doubt.LOST_PART):
+        write = replace(write, present=reader.all_keys())
+    elif book.doubts(record, Doubt.RECOUNT):
+        write = replace(write, count=snapshot.count(table))
+    for result in ranges or ():
+        reader.conformer.tally.add(result.tally)
+    if ranges is not None and record.load:
+        write = replace(write, staged=Staged(record.load.handle, [result.receipt or "" for result in ranges]))
+    return Commit(job, write, sum(result.rows for result in ranges or ()), reader.conformer.tally)
+
+
+def _next_stamp(book: Book, job: Job) -> Stamp:
+    record, old, reshape = job.record, job.stamp, job.plan.reshape
+    assert reshape is not None
+    source = job.item.table.shape()
+    version = (record.stamp.version + (record.stamp.source != source)) if record.stamp else 1
+    return Stamp(
+        subscription=book.name,
+        table_uid=record.uid,
+        token=new_id(),
+        parent=record.stamp.token if record.stamp else None,
+        batch=book.header.last_batch,
+        source=source,
+        layout=reshape.after,
+        lineage=replace(record.lineage, suspects=()),
+        excluded=tuple(sorted(job.item.wanted.excluded)),
+        version=version,
+        loaded_version=old.loaded_version if old and not job.plan.action.loads else version,
+        asides=(*(old.asides if old else ()), *filter(None, [reshape.aside])),
+    )
+
+
+def commit(context: Context, book: Book, work: Commit) -> Written:
+    job, write, started = work.job, work.write, time.monotonic()
+    record, plan = job.record, job.plan
+    for statement in plan.statements:
+        log.info("%s: %s", record.name, statement)
+    try:
+        written = context.target.commit(write)
+    except ReloadNeeded as error:
+        if write.whole:
+            raise Trouble(f"After a load {error.cause}.", "Remove the target's rows that repeat a key.") from None
+        raise
+    actor = next((batch.detail for batch in book.doubts(record, Doubt.ASKED)), SYSTEM)
+    if written.committed:
+        book.end_load(record, published=write.staged is not None)
+        stamps.committed(book, record, write.stamp, plan)
+    else:
+        record.writing = None
+        book.retire(record)
+    took = f"{len(plan.statements)} statement{'' if len(plan.statements) == 1 else 's'}"
+    took += f" in {time.monotonic() - started:.2f} s"
+    place = write.reshape.after.place
+    if plan.action.loads:
+        book.tell(record, "loaded", f"Loaded {work.rows:,} rows into {place}, with {took}. {plan.cause}", actor=actor)
+    elif plan.changes or plan.statements:
+        book.tell(record, "altered", f"{place} followed the change, with {took}.")
+    if not plan.action.loads and (written.written or written.deleted):
+        log.info("%s: %s rows written, %s deleted.", record.name, f"{written.written:,}", f"{written.deleted:,}")
+    if write.reshape.aside:
+        message = f"No key can carry the kept columns' values, so the old table is kept as {write.reshape.aside}."
+        book.tell(record, "kept_aside", message, Severity.WARNING)
+    for name, (kind, text) in _TALLIED.items() if written.committed else ():
+        for column, count in getattr(work.tally, name).items():
+            book.tell(record, kind, f"In column {column}, {count:,} {text}.", Severity.WARNING)
+    return written

@@ -1,0 +1,107 @@
+"""From a source's rows to a target's: names, types, and values that do not fit."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ddl_provider.ledger.records import Tally
+from airflow_ddl_provider.model.errors import Trouble
+from airflow_ddl_provider.model.layout import Layout, Slot
+from airflow_ddl_provider.model.schema import Column, Table
+from airflow_ddl_provider.model.types import Kind, Type
+from airflow_ddl_provider.rows.values import STRING, Converted, cut, hexed, refusing, to_text, typed
+from airflow_ddl_provider.targets.base import Target
+
+_KEY_SHOWN = 100
+
+
+class Conformer:
+    def __init__(self, target: Target, table: Table, layout: Layout, unfit: str | None) -> None:
+        self.target, self.table, self.layout, self.unfit = target, table, layout, unfit
+        self.tally = Tally()
+        self.columns = [table.column(id_) for id_ in dict.fromkeys(slot.source or "" for slot in layout.fed)]
+        self._by_id = {column.id: column for column in self.columns}
+
+    def rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return pa.record_batch({slot.label: self._column(batch, slot) for slot in self.layout.fed})
+
+    def keys(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """A key that does not fit is left out: the target cannot hold a row that has it."""
+        slots = self.layout.key_slots
+        return pa.record_batch({s.label: self._convert(batch[s.source], s).values for s in slots}).drop_null()
+
+    def _convert(self, texts: pa.Array, slot: Slot) -> Converted:
+        column, is_key = self._by_id[slot.source or ""], slot.id in self.layout.key
+        if slot.type == self.target.holds(column.type, is_key):
+            return self.target.encode(texts, slot.type)
+        encoded = self.target.encode(_recast(texts, column.type, slot.type, is_key), slot.type)
+        lost = pc.and_(texts.is_valid(), encoded.values.is_null())
+        return Converted(encoded.values, lost if lost.true_count else None, encoded.infinities)
+
+    def _column(self, batch: pa.RecordBatch, slot: Slot) -> pa.Array:
+        texts, is_key = batch[slot.source], slot.id in self.layout.key
+        converted = self._convert(texts, slot)
+        if (misfits := converted.misfits) is not None:
+            if self.unfit == "error" or is_key:
+                raise self._unfit(batch, slot, misfits)
+            if self.unfit == "truncate":
+                shorter = [cut(text, slot.type) for text in texts.filter(misfits).to_pylist()]
+                converted = self._convert(pc.replace_with_mask(texts, misfits, pa.array(shorter, STRING)), slot)
+            nulled = converted.values.null_count - texts.null_count
+            _count(self.tally.nulled, slot, nulled)
+            _count(self.tally.truncated, slot, misfits.true_count - nulled)
+        if converted.values.null_count and (is_key or not slot.nullable):
+            row = self.row_at(batch, converted.values.is_null())
+            remedy = "Choose a key that is never NULL" if is_key else "Let the policy follow the source's nullability"
+            raise Trouble(
+                f"Column {slot.name} of {self.table.full_name} would be NULL in {row}, and cannot be in the target.",
+                f"{remedy}, or correct the value at the source.",
+            )
+        _count(self.tally.infinities, slot, converted.infinities)
+        return converted.values
+
+    def _unfit(self, batch: pa.RecordBatch, slot: Slot, misfits: pa.Array) -> Trouble:
+        column = self._by_id[slot.source or ""]
+        wider = json.dumps({column.name: "bytes" if slot.type.kind == Kind.TEXT and not slot.type.size else "text"})
+        return Trouble(
+            f"The value of column {column.name} in {self.row_at(batch, misfits)} of {self.table.full_name} "
+            f"does not fit the target's type {slot.type}.",
+            f"Correct it at the source, set TableOptions(types={wider}), "
+            "or set the policy's unfit to null or truncate.",
+        )
+
+    def row_at(self, batch: pa.RecordBatch, where: pa.Array) -> str:
+        key = [column for column in self.table.key_columns if column.id in batch.schema.names]
+        return describe_row(key, [batch[column.id].filter(where)[0].as_py() for column in key])
+
+
+def describe_row(key: Sequence[Column], values: Sequence[object]) -> str:
+    shown = ", ".join(f"{c.name} = {str(value)[:_KEY_SHOWN]}" for c, value in zip(key, values, strict=True))
+    return f"the row with {shown}" if key else "a row"
+
+
+def _count(counts: dict[str, int], slot: Slot, number: int) -> None:
+    if number:
+        counts[slot.name] = counts.get(slot.name, 0) + number
+
+
+def _recast(texts: pa.Array, old: Type, new: Type, is_key: bool) -> pa.Array:
+    """Texts of one type as texts of another, with NULL for each that would lose something."""
+    if new.kind == Kind.BYTES and old.kind != Kind.BYTES:
+        return pa.array([text if text is None else hexed(text.encode()) for text in texts.to_pylist()], STRING)
+    values = typed(texts, new).values
+    lost = values.is_null()
+    if new.kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+        lost = pc.or_(lost, pc.match_substring_regex(texts, rf"\.\d{{{new.size or 0}}}\d*[1-9]"))
+    elif new.kind == old.kind == Kind.FLOAT:
+        exact = typed(texts, old).values.cast(pa.float64())
+        lost = pc.or_(lost, pc.and_(pc.not_equal(to_text(values).cast(pa.float64()), exact), pc.is_finite(exact)))
+    elif new.kind == Kind.INTEGER:
+        # Two keys, such as 1 and 01, must not become one.
+        plain = to_text(values)
+        return refusing(plain, pc.not_equal(plain, texts)).values if is_key and old.kind == Kind.TEXT else plain
+    return refusing(texts, lost).values

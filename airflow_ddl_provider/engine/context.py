@@ -1,0 +1,101 @@
+"""What every part of the engine works with."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import traceback
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cached_property
+
+from airflow_ddl_provider.ledger.book import Book
+from airflow_ddl_provider.ledger.records import Record
+from airflow_ddl_provider.ledger.store import Ledger
+from airflow_ddl_provider.model.errors import Problem, Trouble
+from airflow_ddl_provider.model.layout import Lineage
+from airflow_ddl_provider.model.options import Wanted, resolve
+from airflow_ddl_provider.model.policy import DEFAULT_POLICY, Policy
+from airflow_ddl_provider.model.schema import Table
+from airflow_ddl_provider.model.subscription import Capture, Subscription
+from airflow_ddl_provider.sources.base import Source
+from airflow_ddl_provider.targets.base import Target
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Settings:
+    policy: Policy = DEFAULT_POLICY
+    range_bytes: int = 128 << 20
+    backlog_max_keys: int = 5_000_000
+    lease_wait: float = 600
+    history: timedelta = timedelta(days=90)
+
+
+@dataclass(frozen=True)
+class Item:
+    """A subscribed table, as one snapshot has it."""
+
+    record: Record
+    table: Table
+    """With the key that the options give it."""
+    wanted: Wanted
+    policy: Policy
+    capture: Capture
+
+    @property
+    def compared(self) -> bool:
+        return self.capture == "compare" or not self.table.keys_logged
+
+
+@dataclass(frozen=True)
+class Context:
+    subscription: Subscription
+    source: Source
+    target: Target
+    ledger: Ledger
+    settings: Settings
+
+    def lease(self, wait: float | None = None) -> AbstractContextManager[Book]:
+        return self.ledger.lease(self.subscription.name, self.settings.lease_wait if wait is None else wait)
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes whenever a setting does that could change a plan."""
+        text = self.subscription.model_dump_json() + self.settings.policy.model_dump_json()
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    @property
+    def uses_log(self) -> bool:
+        asked = {options.capture for options in self.subscription.overrides.values()}
+        return self.source.has_log and (self.subscription.capture != "compare" or "log" in asked)
+
+    def item(self, record: Record, table: Table, lineage: Lineage) -> Item:
+        wanted = resolve(self.subscription, table, lineage)
+        capture = wanted.capture or ("log" if self.source.has_log else "compare")
+        if capture == "log" and (table.unlogged or not self.source.has_log):
+            why = f"is {table.unlogged}" if table.unlogged else "is in a source that has no log for us to read"
+            problem = Trouble(
+                f"{table.full_name} {why}, so no log shows its changes.",
+                "Set capture='compare' in its TableOptions to have it read whole in each cycle, or exclude it.",
+            )
+            wanted, capture = replace(wanted, problem=wanted.problem or problem), "compare"
+        keyed = table if wanted.key is None else replace(table, key=wanted.key)
+        return Item(record, keyed, wanted, wanted.policy.over(self.settings.policy), capture)
+
+
+@contextmanager
+def contained(table: str) -> Iterator[None]:
+    """Make even a fault of ours the trouble of one table, and keep its message, which may quote a row, to ourselves."""
+    try:
+        yield
+    except Problem:
+        raise
+    except Exception as error:
+        kind = type(error).__name__
+        log.error("%s: unexpected %s at\n%s", table, kind, "".join(traceback.format_tb(error.__traceback__)))
+        cause = f"{kind} ({error.strerror})" if isinstance(error, OSError) else f"An unexpected {kind}"
+        raise Trouble(f"{cause} stopped the work on {table}.", "The task's log shows where.") from None

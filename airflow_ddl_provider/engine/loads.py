@@ -1,0 +1,127 @@
+"""Loads by key ranges: beginning one, staging its ranges with no lease, and clearing away what is left of one."""
+
+from __future__ import annotations
+
+import logging
+import math
+from dataclasses import dataclass
+
+from airflow_ddl_provider.engine.context import Context, contained
+from airflow_ddl_provider.engine.planning import Job
+from airflow_ddl_provider.engine.reading import Reader
+from airflow_ddl_provider.ledger.book import Book
+from airflow_ddl_provider.ledger.records import Load, RangeResult, Record, new_id
+from airflow_ddl_provider.model.errors import Problem, Trouble
+from airflow_ddl_provider.model.schema import Doubt
+from airflow_ddl_provider.model.states import State
+from airflow_ddl_provider.sources.base import Bound, Range, Size, Snapshot
+from airflow_ddl_provider.targets.base import Staged
+
+log = logging.getLogger(__name__)
+
+MAX_RANGES = 1_000
+_RESTARTING = (Doubt.RELOAD, Doubt.ASKED, Doubt.TOUCHED, Doubt.NEW_PART, Doubt.LOST_PART)
+
+
+@dataclass(frozen=True)
+class RangeRef:
+    """A range that is still to be staged."""
+
+    table: str
+    table_uid: str
+    load_id: str
+    number: int
+
+
+def is_outdated(book: Book, job: Job) -> bool:
+    """Whether the rows that the table's load has staged, or will, may not be what the plan needs."""
+    load, reshape = job.record.load, job.plan.reshape
+    assert load is not None and reshape is not None
+    return (
+        load.layout != reshape.after
+        or load.table.shape() != job.item.table.shape()
+        or job.item.compared
+        or any(batch.number > load.batch for batch in book.doubts(job.record, *_RESTARTING))
+    )
+
+
+def cut(context: Context, snapshot: Snapshot, job: Job, size: Size) -> list[Bound] | None:
+    """The bounds of the table's ranges, or None if it is to be loaded inside the cycle."""
+    pieces = min(MAX_RANGES, math.ceil(size.bytes / context.settings.range_bytes))
+    return None if job.item.compared or pieces <= 1 else snapshot.split(job.item.table, size, pieces)
+
+
+def begin(context: Context, book: Book, job: Job, size: Size, bounds: list[Bound]) -> None:
+    record, reshape, load_id = job.record, job.plan.reshape, new_id()
+    assert reshape is not None
+    handle = context.target.begin_load(load_id, reshape)
+    # The keys so far are in every range's snapshot. Without them only a load can make the table right.
+    book.retire(record, lambda batch: batch.doubt not in (Doubt.RELOAD, Doubt.ASKED))
+    if not book.doubts(record, Doubt.RELOAD):
+        book.add_doubt(record, Doubt.RELOAD, "a load was begun")
+    load = Load(load_id, job.item.table, reshape.after, handle, book.header.last_batch, tuple(bounds), size.rows)
+    book.begin_load(record, load)
+    book.move(record, State.LOADING, f"{job.plan.cause} About {size.rows:,} rows, in {load.ranges} ranges.")
+
+
+def pending(context: Context) -> list[RangeRef]:
+    book = context.ledger.preview(context.subscription.name)
+    return [
+        RangeRef(record.name, record.uid, load.id, number)
+        for record in sorted(book.records.values(), key=lambda record: record.name)
+        if (load := record.load) and _is_running(record)
+        for number, result in context.ledger.ranges(load.id).items()
+        if result is None or result.receipt is None
+    ]
+
+
+def _is_running(record: Record) -> bool:
+    return record.plan is not None and record.plan.action.loads and not (record.paused or record.marked)
+
+
+def load_range(context: Context, ref: RangeRef) -> RangeResult | None:
+    """Stage one range. None if it is not wanted any more. Trouble is reported to the ledger, for a cycle to show."""
+    record = context.ledger.record(ref.table_uid)
+    if record is None or (load := record.load) is None or load.id != ref.load_id or not _is_running(record):
+        return None
+    try:
+        with contained(record.name):
+            result = _stage(context, record, load, ref.number)
+    except Trouble as trouble:
+        result = RangeResult(cause=trouble.cause, remedy=trouble.remedy)
+    if result is None:
+        log.info("%s: it has changed since its load began. The next cycle decides what follows.", record.name)
+    elif not context.ledger.report_range(load.id, ref.number, result):
+        if result.receipt is not None:
+            context.target.withdraw(load.handle, result.receipt)
+        return None
+    elif result.receipt is not None:
+        log.info("%s: range %d of %d is staged: %s rows.", record.name, ref.number + 1, load.ranges, f"{result.rows:,}")
+    return result
+
+
+def _stage(context: Context, record: Record, load: Load, number: int) -> RangeResult | None:
+    bounds = [None, *load.bounds, None]
+    with context.source.snapshot() as snapshot:
+        tables = snapshot.describe([load.table], {load.table.id: load.table})
+        item = context.item(record, tables[0], record.lineage) if tables else None
+        if item is None or item.table.shape() != load.table.shape() or item.wanted.problem:
+            return None
+        excluded = item.wanted.excluded
+        if any(slot.source in excluded for slot in load.layout.fed):
+            return None
+        if any(note.column not in excluded for note in context.source.doubts(load.table, item.table)):
+            return None
+        reader = Reader(context, snapshot, item, load.layout)
+        rows = reader.whole(Range(bounds[number], bounds[number + 1]))
+    return RangeResult(context.target.stage(load.handle, load.layout, number, rows), rows.rows, reader.conformer.tally)
+
+
+def clear_litter(context: Context, book: Book) -> None:
+    for staging in list(book.header.litter):
+        try:
+            context.target.discard(Staged(staging.handle, staging.receipts))
+        except Problem as problem:
+            log.warning("A staging area stays in the target for now. %s", problem)
+        else:
+            book.header.litter.remove(staging)

@@ -1,0 +1,72 @@
+"""The states and events that follow from plans."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from airflow_ddl_provider.engine.context import Item
+from airflow_ddl_provider.engine.planning import Job
+from airflow_ddl_provider.ledger.book import Book
+from airflow_ddl_provider.ledger.records import Record
+from airflow_ddl_provider.model.drift import OUTDATED_AT_REFRESH, STOPPED_BY_DDL
+from airflow_ddl_provider.model.plan import Action
+from airflow_ddl_provider.model.schema import Doubt
+from airflow_ddl_provider.model.states import Severity, State
+
+log = logging.getLogger(__name__)
+
+_HELD = {
+    Action.ERROR: State.ERROR,
+    Action.REQUIRE_REFRESH: State.REFRESH_REQUIRED,
+    Action.AWAIT_APPROVAL: State.AWAITING_APPROVAL,
+}
+_OUTDATED = "The reload found the table's stored definition out of date, and takes the new one."
+
+
+def announce(book: Book, job: Job) -> None:
+    """Give each change one event, when it is first seen, and keep the plan for people to look at."""
+    record, plan = job.record, job.plan
+    told = list(record.announced)
+    for change in plan.changes:
+        if change.text not in told:
+            told.append(change.text)
+            book.tell(record, change.kind, f"Drift in {record.name}: {change}.", code=change.code)
+    outdated = any(change.code for change in plan.changes) and book.doubts(record, Doubt.ASKED)
+    if outdated and plan.action.loads and _OUTDATED not in told:
+        told.append(_OUTDATED)
+        book.tell(record, "outdated_definition", _OUTDATED, Severity.CRITICAL, OUTDATED_AT_REFRESH)
+    record.announced = tuple(told)
+    kept = None if plan.action == Action.NONE else plan
+    if kept and (record.plan is None or (record.plan.action, record.plan.digest) != (plan.action, plan.digest)):
+        book.flush()
+        log.info("%s: decided to %s. %s", record.name, plan.action.replace("_", " "), plan.reason)
+    record.plan = kept
+
+
+def hold(book: Book, job: Job) -> None:
+    book.move(job.record, _HELD[job.plan.action], job.plan.cause, job.plan.next_step)
+
+
+def stop_all(book: Book, stopping: Sequence[Job], items: Sequence[Item]) -> None:
+    for job in stopping:
+        book.tell(
+            job.record, "stopped", f"The subscription is stopped. {job.plan.cause}", Severity.CRITICAL, STOPPED_BY_DDL
+        )
+    own = {job.record.uid: job.plan.cause for job in stopping}
+    others = f"A schema change of {stopping[0].record.name} stopped the subscription, as the policy's mode is stop."
+    for record in (item.record for item in items if not item.record.paused):
+        # Whatever else changes while it is stopped is followed too, with no second stop.
+        record.paused = record.released = True
+        book.move(record, State.SUSPENDED, own.get(record.uid, others), "Resume the tables.")
+
+
+def settle(book: Book, record: Record, digest: str) -> None:
+    """The target equals the snapshot."""
+    record.decided_under = digest
+    record.plan = record.approved = None
+    record.announced, record.released = (), False
+    if record.lineage.suspects:
+        record.lineage = replace(record.lineage, suspects=())
+    book.move(record, State.ACTIVE)

@@ -1,0 +1,150 @@
+"""Gathering what `decide` needs to know of each table."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from airflow_ddl_provider.engine.context import Context, Item
+from airflow_ddl_provider.engine.renames import shown_renames
+from airflow_ddl_provider.engine.stamps import locate
+from airflow_ddl_provider.ledger.book import Book
+from airflow_ddl_provider.ledger.records import Record
+from airflow_ddl_provider.model.decide import Drift, decide
+from airflow_ddl_provider.model.errors import Retry, Trouble
+from airflow_ddl_provider.model.layout import Found, Place, Stamp
+from airflow_ddl_provider.model.plan import TablePlan
+from airflow_ddl_provider.model.schema import Doubt
+from airflow_ddl_provider.model.states import State
+from airflow_ddl_provider.sources.base import Size, Snapshot
+
+PATROL_TABLES = 20
+PATROL_SECONDS = 0.4
+
+
+@dataclass(frozen=True)
+class Job:
+    item: Item
+    plan: TablePlan
+    found: Found | None = None
+    stamp: Stamp | None = None
+    """The stamp that the plan starts from. None if the table is not ours yet."""
+    size: Size | None = None
+
+    @property
+    def record(self) -> Record:
+        return self.item.record
+
+
+class Planner:
+    def __init__(self, context: Context, book: Book, snapshot: Snapshot, items: Sequence[Item]) -> None:
+        self.context, self.book, self.snapshot = context, book, snapshot
+        self.items = {item.record.uid: item for item in items}
+        self.holders: dict[tuple[str, str], Record] = {}
+        for record in book.records.values():
+            for place in (
+                record.writing,
+                record.load and record.load.layout.place,
+                record.stamp and record.stamp.layout.place,
+            ):
+                if place:
+                    self.holders[self._folded(place)] = record
+
+    def _folded(self, place: Place) -> tuple[str, str]:
+        return self.context.target.fold(place.schema), self.context.target.fold(place.name)
+
+    def is_idle(self, item: Item) -> bool:
+        """Whether the ledger and the source alone show that the table needs nothing."""
+        record = item.record
+        return (
+            record.state == State.ACTIVE
+            and record.stamp is not None
+            and record.decided_under == self.context.digest
+            and not (self.book.backlog[record.uid] or record.writing or record.load or item.wanted.problem)
+            and record.stamp.source == item.table.shape()
+        )
+
+    def patrol(self, idle: Sequence[Item]) -> Iterator[Item]:
+        """Some idle tables, in turn, so that drift in the target is found even where nothing is written."""
+        last, deadline = self.book.header.patrolled, time.monotonic() + PATROL_SECONDS
+        for number, item in enumerate(sorted(idle, key=lambda item: (item.record.uid <= last, item.record.uid))):
+            if number >= PATROL_TABLES and time.monotonic() > deadline:
+                return
+            self.book.header.patrolled = item.record.uid
+            yield item
+
+    def plan(self, item: Item) -> Job:
+        context, record = self.context, item.record
+        if item.wanted.problem:
+            return Job(item, decide(Drift(item.table, item.wanted), item.policy, context.target))
+        place = context.target.place(item.wanted.schema, item.wanted.name)
+        if record.stamp is None:
+            self._claim(record, place)
+        found = locate(context, self.book, record, place)
+        stamp = self._our_stamp(record, found)
+        drift = self._drift(item, stamp, found)
+        plan = decide(drift, item.policy, context.target)
+        size = None
+        if plan.action.loads and record.load is None:
+            size = self.snapshot.measure(item.table)
+            plan = decide(replace(drift, rows=size.rows), item.policy, context.target)
+        if (
+            plan.action.writes
+            and plan.reshape
+            and (place := plan.reshape.after.place) != (found and found.layout.place)
+        ):
+            self._claim(record, place)
+            moving = found is not None and self._folded(place) != self._folded(found.layout.place)
+            if (moving or (found is None and stamp)) and context.target.inspect(place):
+                raise Trouble(
+                    f"The target table cannot take the name {place}, which another table has.",
+                    "Move that table away, or choose a name with TableOptions(target_name=...).",
+                )
+        return Job(item, plan, found, drift.stamp, size)
+
+    def _our_stamp(self, record: Record, found: Found | None) -> Stamp | None:
+        if found is None or (found.stamp and found.stamp.subscription == self.book.name):
+            return record.stamp
+        if found.stamp and record.stamp:
+            # Taking it back, as `existing` would, would make two subscriptions load it in turn for ever.
+            raise Trouble(
+                f"The target table {found.layout.place} has been taken over by subscription {found.stamp.subscription}.",
+                "Exclude the table from one of the two.",
+            )
+        return None
+
+    def _drift(self, item: Item, stamp: Stamp | None, found: Found | None) -> Drift:
+        record, renames = item.record, {}
+        if stamp and not self.context.source.has_ids:
+            stamp = replace(stamp, source=replace(stamp.source, id=item.table.id))
+            if found and not found.disturbed:
+                renames = shown_renames(self.context, self.snapshot, item, stamp, found)
+        owed = "; ".join(dict.fromkeys(batch.detail for batch in self.book.doubts(record, Doubt.RELOAD)))
+        return Drift(
+            table=item.table,
+            wanted=item.wanted,
+            stamp=stamp,
+            found=found,
+            renames=renames,
+            owed=owed or None,
+            compared=item.compared,
+            loading=record.load.table if record.load else None,
+            suspects=record.lineage.suspects,
+            asked=bool(self.book.doubts(record, Doubt.ASKED)),
+            approved=record.approved,
+            released=record.released,
+        )
+
+    def _claim(self, record: Record, place: Place) -> None:
+        holder = self.holders.setdefault(self._folded(place), record)
+        if holder is record:
+            return
+        if (item := self.items.get(holder.uid)) and item.policy.rename == "perform" and item.wanted.existing != "use":
+            destination = self.context.target.place(item.wanted.schema, item.wanted.name)
+            if self._folded(destination) != self._folded(place):
+                raise Retry(f"It waits for the target table {place} to be renamed to {destination}.")
+        raise Trouble(
+            f"Its target table would be {place}, which the target cannot tell from that of {holder.name}.",
+            "Give one of them another name with TableOptions(target_name=...).",
+        )

@@ -1,0 +1,111 @@
+"""Reading, under the snapshot, the rows that a commit needs."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ddl_provider.engine.conform import Conformer, describe_row
+from airflow_ddl_provider.engine.context import Context, Item
+from airflow_ddl_provider.model.errors import Trouble
+from airflow_ddl_provider.model.layout import Layout
+from airflow_ddl_provider.model.types import MOMENTS
+from airflow_ddl_provider.rows.matching import IMAGE, buckets, distinct, image, with_image
+from airflow_ddl_provider.rows.spool import Spool
+from airflow_ddl_provider.rows.values import STRING, infinity_stand_ins
+from airflow_ddl_provider.sources.base import Keys, Parts, Range, Snapshot
+
+log = logging.getLogger(__name__)
+
+KEYS_PER_QUERY = 250_000
+PROGRESS_SECONDS = 10.0
+
+
+class Reader:
+    """Reads one table into spools, so that the snapshot can end before the target is written to."""
+
+    def __init__(self, context: Context, snapshot: Snapshot, item: Item, layout: Layout) -> None:
+        self.snapshot, self.item, self.table, self.layout = snapshot, item, item.table, layout
+        self.conformer = Conformer(context.target, item.table, layout, item.policy.unfit)
+
+    def _spooled(self, batches: Iterable[pa.RecordBatch]) -> Spool:
+        spool, trouble, logged_at = Spool(), None, time.monotonic()
+        batches = iter(batches)
+        for batch in batches:
+            try:
+                spool.add(self.conformer.rows(batch))
+            except Trouble as error:
+                trouble = error
+                break
+            if time.monotonic() - logged_at > PROGRESS_SECONDS:
+                log.info("%s: %s rows read so far.", self.table.full_name, f"{spool.rows:,}")
+                logged_at = time.monotonic()
+        if trouble:
+            # Leaving a read half way would cost the snapshot, and the other tables their turn.
+            for _ in batches:
+                pass
+            raise trouble
+        if self.item.wanted.key:
+            self._require_unique(spool)
+        return spool
+
+    def _require_unique(self, rows: Spool) -> None:
+        key, labels = self.layout.key_slots, self.layout.key_labels
+        for keys, _ in buckets((with_image(batch.select(labels), key) for batch in rows), ()):
+            if keys is not None and len(pc.unique(keys[IMAGE])) < keys.num_rows:
+                again = keys.filter(pc.not_equal(pc.index_in(keys[IMAGE], keys[IMAGE]), pa.arange(0, keys.num_rows)))
+                row = describe_row(self.table.key_columns, [again[label][0].as_py() for label in labels])
+                raise Trouble(
+                    f"The key in the options of {self.table.full_name} is not unique: {row} is there twice.",
+                    "Choose columns that are, or remove the duplicate.",
+                )
+
+    def whole(self, range_: Range | None = None) -> Spool:
+        return self._spooled(self.snapshot.rows(self.table, self.conformer.columns, range_))
+
+    def all_keys(self) -> Spool:
+        return Spool(map(self.conformer.keys, self.snapshot.rows(self.table, self.table.key_columns)))
+
+    def changed(self, logged: list[pa.Table], parts: list[str]) -> tuple[Spool, Spool]:
+        """The rows that have these keys or are in these partitions, and the keys that no row has."""
+        if not logged:
+            return self._spooled(self._rows(None, parts, [])), Spool()
+        keys = self._with_twins(distinct(pa.concat_tables(logged).rename_columns(list(self.table.key))))
+        returned: list[pa.Array] = []
+        rows = self._spooled(self._rows(keys, parts, returned))
+        return rows, Spool(self.conformer.keys(self._without(batch, returned)) for batch in keys.to_batches())
+
+    def _rows(self, keys: pa.Table | None, parts: list[str], returned: list[pa.Array]) -> Iterator[pa.RecordBatch]:
+        columns = self.conformer.columns
+        for start in range(0, 0 if keys is None else len(keys), KEYS_PER_QUERY):
+            assert keys is not None
+            # Two keys that the source takes for equal may fall into two queries.
+            earlier = list(returned)
+            for batch in self.snapshot.rows(self.table, columns, Keys(keys.slice(start, KEYS_PER_QUERY))):
+                yield self._without(batch, earlier)
+                returned.append(self._images(batch))
+        for batch in self.snapshot.rows(self.table, columns, Parts(parts)) if parts else ():
+            yield self._without(batch, returned)
+
+    def _images(self, batch: pa.RecordBatch) -> pa.Array:
+        columns = [batch[id_] for id_ in self.table.key]
+        return columns[0] if len(columns) == 1 else image(columns)
+
+    def _without(self, batch: pa.RecordBatch, images: list[pa.Array]) -> pa.RecordBatch:
+        return batch.filter(pc.invert(pc.is_in(self._images(batch), pa.chunked_array(images)))) if images else batch
+
+    def _with_twins(self, keys: pa.Table) -> pa.Table:
+        """A target with no infinity holds it and its stand-in under one key, so rows with either are read together."""
+        for index, column in enumerate(self.table.key_columns):
+            if column.type.kind in MOMENTS:
+                twins = infinity_stand_ins(column.type.kind)
+                twins |= {stand_in: infinite for infinite, stand_in in twins.items()}
+                which = pc.index_in(keys[column.id], pa.array(list(twins), STRING))
+                if which.null_count < len(which):
+                    swapped = keys.set_column(index, column.id, pa.array(list(twins.values()), STRING).take(which))
+                    keys = distinct(pa.concat_tables([keys, swapped.drop_null()]))
+        return keys.combine_chunks()

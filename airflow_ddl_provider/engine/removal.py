@@ -1,0 +1,65 @@
+"""The two things that destroy, and only when asked: purging kept values, and tearing a subscription down."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from airflow_ddl_provider.engine import loads, requests, stamps
+from airflow_ddl_provider.engine.context import Context
+from airflow_ddl_provider.ledger.book import Book
+from airflow_ddl_provider.ledger.records import Record, new_id
+from airflow_ddl_provider.model.errors import Refused
+from airflow_ddl_provider.model.follow import Outcome, reconcile
+from airflow_ddl_provider.model.layout import Reshape
+from airflow_ddl_provider.model.states import Severity
+from airflow_ddl_provider.targets.base import Write
+
+
+def purge(context: Context, patterns: Iterable[str] | str, actor: str) -> None:
+    with context.lease() as book:
+        stamps.recover(context, book)
+        for record in requests.select(book, patterns):
+            if record.stamp:
+                _purge(context, book, record, actor)
+
+
+def _purge(context: Context, book: Book, record: Record, actor: str) -> None:
+    assert record.stamp is not None
+    found = stamps.locate(context, book, record, record.stamp.layout.place)
+    stamp, outcome, fixed = record.stamp, Outcome(), context.subscription.existing == "use"
+    ours = found is not None and found.stamp is not None and found.stamp.token == stamp.token
+    before = reconcile(stamp, found, fixed, outcome) if found and ours else None
+    # A new stamp would vouch for whatever someone else has done to the table.
+    if found is None or before is None or found.disturbed or outcome.changes:
+        raise Refused(f"The target table of {record.name} is not as we left it.", "Run a cycle, then purge again.")
+    kept = [slot for slot in before.kept if not slot.foreign]
+    if kept and fixed:
+        raise Refused(
+            f"existing='use' forbids dropping {', '.join(slot.name for slot in kept)} from {before.place}.",
+            "Drop those columns in the target, run a cycle, and purge again.",
+        )
+    after = replace(before, slots=tuple(slot for slot in before.slots if slot not in kept))
+    new = replace(stamp, table_uid=record.uid, token=new_id(), parent=stamp.token, batch=0, layout=after)
+    book.end_load(record)
+    record.writing = before.place
+    book.flush()
+    context.target.commit(Write(found, new, Reshape(before, after, fixed=fixed), scrub=True))
+    stamps.committed(book, record, new, None)
+    loads.clear_litter(context, book)
+    book.flush()
+    context.target.erase(before.place, stamp.asides)
+    columns = ", ".join(slot.name for slot in kept) or "none"
+    message = f"Purged from {before.place} every earlier version, and these kept columns: {columns}."
+    book.tell(record, "purged", message, Severity.WARNING, actor=actor)
+    book.flush()
+
+
+def teardown(context: Context) -> None:
+    with context.lease() as book:
+        if context.source.has_log:
+            context.source.drop_log()
+        for record in book.records.values():
+            book.end_load(record)
+        loads.clear_litter(context, book)
+        book.erase()

@@ -1,0 +1,206 @@
+"""Which source table is which record's, through creations, renames, swaps and drops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from airflow_ddl_provider.engine.context import Context, Item
+from airflow_ddl_provider.ledger.book import Book
+from airflow_ddl_provider.ledger.records import Record
+from airflow_ddl_provider.model.drift import ChangeKind
+from airflow_ddl_provider.model.errors import Trouble
+from airflow_ddl_provider.model.layout import Lineage
+from airflow_ddl_provider.model.options import excluded_by, is_matched, suggestion, suspect_columns, trace
+from airflow_ddl_provider.model.schema import Table
+from airflow_ddl_provider.model.states import Severity, State
+from airflow_ddl_provider.model.subscription import is_wildcard, matching
+from airflow_ddl_provider.sources.base import Snapshot
+
+
+class Tracker:
+    """A record belongs to a name, and so to a target table. It moves with a renamed table only if the new name is
+    subscribed and free. A lineage belongs to the source table, and always goes with it.
+    """
+
+    def __init__(self, context: Context, book: Book, snapshot: Snapshot) -> None:
+        self.context, self.book, self.snapshot = context, book, snapshot
+        self.subscription = context.subscription
+        self.listing = snapshot.listing()
+        self.here = {table.id: table for table in self.listing}
+        self.by_name = {record.name: record for record in book.records.values() if not record.pattern}
+        self.origins = {r.seen.id: (r.seen, r.lineage) for r in self.by_name.values() if r.seen}
+
+    def run(self) -> list[Item]:
+        """Update the records, except a subscribed one's `seen`: the log is still to be read against that."""
+        known = {id_: seen for id_, (seen, _) in self.origins.items()}
+        subscribed = [table for table in self.listing if self._is_subscribed(table)]
+        described = {table.id: table for table in self.snapshot.describe(subscribed, known)}
+        suspected = {} if self.context.source.has_ids else self._guess_renames(described.values())
+        self._move_records(described)
+        inherited = {table.id: self._inheritance(table) for table in self.listing}
+        items, present = [], set()
+        for table in self.listing:
+            before, lineage = inherited[table.id]
+            if table.id in described:
+                items.append(self._item(described[table.id], before, lineage, suspected.get(table.id, ())))
+            elif not self._set_aside(table, before, lineage):
+                continue
+            present.add(table.full_name)
+        for name, record in self.by_name.items():
+            if name not in present:
+                self._gone(record)
+        return self._check_names(sorted(items, key=lambda item: item.record.name))
+
+    def _inheritance(self, table: Table) -> tuple[Table | None, Lineage]:
+        """What the table was when last seen. One with no options takes those of the table whose name it took."""
+        before, lineage = self.origins.get(table.id, (None, Lineage()))
+        record = self.by_name.get(table.full_name)
+        if record and record.seen and record.seen.id != table.id and not lineage.options:
+            excluded = lineage.excluded_by or (None if record.seen.id in self.here else record.lineage.excluded_by)
+            return record.seen, replace(record.lineage, excluded_by=excluded)
+        return before, lineage
+
+    def _is_subscribed(self, table: Table) -> bool:
+        lineage = self._inheritance(table)[1]
+        return is_matched(self.subscription, table) and not excluded_by(self.subscription, table.full_name, lineage)
+
+    def _guess_renames(self, tables: Iterable[Table]) -> dict[str, Sequence[str]]:
+        """With no ids, take the renames that the source can show. Returns the suspect columns of other new tables."""
+        vanished = [
+            record
+            for record in self.by_name.values()
+            if record.seen and record.seen.id not in self.here and record.state != State.DROPPED
+        ]
+        suspected: dict[str, Sequence[str]] = {}
+        new = [table for table in tables if table.full_name not in self.by_name]
+        for table in list(new):
+            same = [record for record in vanished if record.seen and self.context.source.renamed(record.seen, table)]
+            if len(same) == 1 and (seen := same[0].seen):
+                same[0].seen = replace(seen, id=table.id)
+                self.origins[table.id] = same[0].seen, self.origins.pop(seen.id)[1]
+                vanished.remove(same[0])
+                new.remove(table)
+        secrets = {key: options.exclude_columns for key, options in self.subscription.overrides.items()}
+        lost = any(record.lineage.excluded_by or secrets.get(record.lineage.options or "") for record in vanished)
+        names = {name for record in self.by_name.values() for name in secrets.get(record.lineage.options or "", ())}
+        for table in new:
+            suspected[table.id] = [column.id for column in table.columns if lost or column.name in names]
+        return suspected
+
+    def _move_records(self, subscribed: dict[str, Table]) -> None:
+        movers = [
+            (record, subscribed[record.seen.id].full_name)
+            for record in self.by_name.values()
+            if record.seen and record.seen.id in subscribed and subscribed[record.seen.id].full_name != record.name
+        ]
+        while free := [(r, name) for r, name in movers if name not in self.by_name]:
+            for record, name in free:
+                self.by_name[name] = self.by_name.pop(record.name)
+                record.former_names = tuple(dict.fromkeys([*record.former_names, record.name]))
+                record.name = name
+                movers.remove((record, name))
+
+    def _record(self, name: str) -> Record:
+        if name not in self.by_name:
+            self.by_name[name] = self.book.add(Record(name))
+        return self.by_name[name]
+
+    def _item(self, table: Table, before: Table | None, lineage: Lineage, suspects: Sequence[str]) -> Item:
+        record = self._record(table.full_name)
+        if before and not self.context.source.has_ids:
+            suspects = [*suspects, *suspect_columns(self.subscription, table, before, lineage)]
+        lineage = trace(self.subscription, table, before, lineage)
+        record.lineage = replace(lineage, suspects=tuple(dict.fromkeys([*lineage.suspects, *suspects])))
+        if record.hidden or record.state == State.DROPPED:
+            record.hidden = False
+            self.book.move(record, State.SUSPENDED if record.paused else State.LOAD_PENDING)
+        return self.context.item(record, table, record.lineage)
+
+    def _set_aside(self, table: Table, before: Table | None, lineage: Lineage) -> bool:
+        """Remember a table that is not subscribed, if its options or its target table are worth it."""
+        name, record = table.full_name, self.by_name.get(table.full_name)
+        excluded = excluded_by(self.subscription, name, lineage)
+        if not (excluded or lineage.options in self.subscription.overrides or (record and record.stamp)):
+            return False
+        record = record or self._record(name)
+        if excluded and not matching(name, self.subscription.exclude) and is_matched(self.subscription, table):
+            cause = f"This table was excluded by {excluded} under an earlier name, and so is not copied."
+            remedy = f"To have it copied, name {name} outright in tables."
+            if record.stamp:
+                record.hidden = False
+                self.book.move(record, State.ERROR, cause, remedy)
+            elif not record.hidden or record.seen is None or record.seen.id != table.id:
+                record.hidden = True
+                self.book.tell(record, "excluded", f"{cause} {remedy}", Severity.WARNING)
+        else:
+            if record.stamp and not record.hidden:
+                self.book.tell(record, ChangeKind.SUBSCRIPTION, "No longer subscribed. The target table stays.")
+            record.hidden = True
+        # Its columns are kept as they were, for the pinned ids to be traced from.
+        same = before is not None and before.id == table.id
+        record.seen = replace(before, schema=table.schema, name=table.name) if before and same else table
+        record.lineage = replace(lineage if same else Lineage(lineage.options), excluded_by=excluded)
+        self._stop_following(record)
+        return True
+
+    def _stop_following(self, record: Record) -> None:
+        record.followed_by = record.plan = None
+        self.book.retire(record)
+        self.book.end_load(record)
+
+    def _gone(self, record: Record) -> None:
+        self._stop_following(record)
+        if record.stamp is None and record.writing is None:
+            self.book.forget(record)
+            return
+        now = self.here.get(record.seen.id) if record.seen else None
+        if now:
+            # Its lineage has gone with it, and must not be claimed by two records.
+            record.seen = None
+        if not matching(record.name, self.subscription.tables) or matching(record.name, self.subscription.exclude):
+            record.hidden = True
+        elif record.state != State.DROPPED and not record.paused:
+            what = f"was renamed to {now.full_name}" if now else "was dropped"
+            self.book.tell(record, ChangeKind.DROP_TABLE, f"Table {record.name} {what} at the source.")
+            self.book.move(record, State.DROPPED, f"It {what} at the source. The target table stays.")
+            record.hidden = False
+
+    def _check_names(self, items: list[Item]) -> list[Item]:
+        """Give a state to each name in the subscription that stands for nothing, since that is usually a typo."""
+        subscription, records = self.subscription, [r for r in self.book.records.values() if not r.pattern]
+        names = [record.name for record in records]
+        names += [name for record in records for name in record.former_names]
+        followed = {record.lineage.options for record in records} | {table.full_name for table in self.listing}
+        unknown = set(subscription.tables) - set(names)
+        strays = {p: "tables" for p in sorted(unknown) if not any(matching(name, [p]) for name in names)}
+        strays |= {key: "overrides" for key in subscription.overrides if key not in followed and key not in names}
+        old = {record.name: record for record in self.book.records.values() if record.pattern}
+        for name in old.keys() - strays.keys():
+            self.book.forget(old[name])
+        for name, field in strays.items():
+            hint = "" if is_wildcard(name) else suggestion(name, (table.full_name for table in self.listing))
+            schemas = ", ".join(sorted({table.schema for table in self.listing})[:10]) or "none"
+            self.book.move(
+                old.get(name) or self.book.add(Record(name, pattern=True)),
+                State.ERROR,
+                f"{name}, in the subscription's {field}, matches no table of the source "
+                f"(schemas there: {schemas}).{hint}",
+                "Correct it: names are schema.table, in the source's own letter case. Or create the table.",
+            )
+        secrets = {c: key for key in strays if key in subscription.overrides for c in self._secrets(key)}
+        return [self._guarded(item, secrets) for item in items] if secrets else items
+
+    def _secrets(self, key: str) -> tuple[str, ...]:
+        return self.subscription.overrides[key].exclude_columns
+
+    def _guarded(self, item: Item, secrets: dict[str, str]) -> Item:
+        """A misspelt table in `overrides` must not let out the column that it was meant to exclude."""
+        for column in item.table.columns if item.record.stamp is None else ():
+            if column.name in secrets and column.id not in item.wanted.excluded:
+                problem = Trouble(
+                    f"Its column {column.name} is excluded for {secrets[column.name]}, which matches no table.",
+                    "Correct that name in overrides, or remove the entry.",
+                )
+                return replace(item, wanted=replace(item.wanted, problem=item.wanted.problem or problem))
+        return item

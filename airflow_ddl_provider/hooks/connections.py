@@ -1,0 +1,125 @@
+"""From Airflow's connections and configuration to what the engine works with."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseHook
+from airflow.sdk.configuration import conf
+from airflow.sdk.exceptions import AirflowNotFoundException
+from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
+
+from airflow_ddl_provider.drivers import Endpoint
+from airflow_ddl_provider.get_provider_info import OPTIONS, SECTION
+from airflow_ddl_provider.model.errors import SetupError
+from airflow_ddl_provider.model.policy import DEFAULT_POLICY, Policy
+
+if TYPE_CHECKING:
+    from airflow_ddl_provider.engine.context import Settings
+    from airflow_ddl_provider.ledger.store import Ledger
+
+_EXTRAS = {"postgres": "postgres"}
+"""By connection type: the extra that installs its driver."""
+_FILE_TYPES = ("sqlite", "fs")
+
+
+def endpoint(conn_id: str) -> Endpoint:
+    try:
+        connection = BaseHook.get_connection(conn_id)
+    except AirflowNotFoundException:
+        raise SetupError(
+            f"Airflow has no connection {conn_id}.",
+            f"Create it under Admin, Connections, or set AIRFLOW_CONN_{conn_id.upper()}.",
+        ) from None
+    conn_type = connection.conn_type or ""
+    if conn_type in _FILE_TYPES:
+        return Endpoint(conn_id, conn_type, lambda: None, _path(connection))
+    try:
+        hook = connection.get_hook()
+    except Exception:
+        install = f"airflow-ddl-provider[{_EXTRAS[conn_type]}]" if conn_type in _EXTRAS else "its Airflow provider"
+        raise SetupError(
+            f"Connection {conn_id} is of type {conn_type}, for which no driver is installed.",
+            f"Correct its type, or install {install}.",
+        ) from None
+    return Endpoint(conn_id, conn_type, _connector(connection, hook))
+
+
+def _path(connection: Any) -> str:
+    # A URI such as sqlite:////data/shop.db leaves the path in the schema.
+    path = connection.extra_dejson.get("path") or "/".join(filter(None, [connection.host, connection.schema]))
+    if not path:
+        raise SetupError(f"Connection {connection.conn_id} names no file.", "Set its host to the path.")
+    return str(path if connection.host or connection.extra_dejson.get("path") else Path("/", path))
+
+
+def _connector(connection: Any, hook: Any) -> Callable[[], Any]:
+    def connect() -> Any:
+        try:
+            # Only `get_conn` honours the connection's extras, such as sslmode.
+            return hook.get_conn()
+        except Exception as error:
+            words = " ".join(str(getattr(error, "orig", error)).split()) or type(error).__name__
+            if connection.password:
+                words = words.replace(connection.password, "***")
+            raise SetupError(
+                f"Connection {connection.conn_id} cannot connect: {words}.",
+                "Check its host, port, database, login and extra, and that the server is up.",
+            ) from None
+
+    return connect
+
+
+def _option(name: str) -> str | None:
+    return (conf.get(SECTION, name, fallback=None) or "").strip() or None
+
+
+def open_ledger() -> Ledger:
+    from airflow_ddl_provider.ledger.store import Ledger
+
+    if conn_id := _option("ledger_conn_id"):
+        return Ledger(endpoint(conn_id))
+    executors = conf.get("core", "executor", fallback="LocalExecutor") or ""
+    # Inside a Kubernetes worker's pod the executor reads as LocalExecutor.
+    if "AIRFLOW_IS_K8S_EXECUTOR_POD" in os.environ or not all(
+        executor.strip().endswith("LocalExecutor") for executor in executors.replace(";", ",").split(",")
+    ):
+        raise SetupError(
+            "The default ledger is a file on one machine, and this Airflow's executor runs tasks on others.",
+            f"Set [{SECTION}] ledger_conn_id to a connection to a database that every worker reaches.",
+        )
+    home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
+    home.mkdir(parents=True, exist_ok=True)
+    return Ledger(Endpoint("the default ledger", "sqlite", lambda: None, str(home / "ddl_provider.db")))
+
+
+class _Limits(BaseModel):
+    range_megabytes: PositiveFloat
+    backlog_max_keys: PositiveInt
+    lease_wait_seconds: float = Field(ge=0)
+    history_days: PositiveFloat
+
+
+def settings() -> Settings:
+    from airflow_ddl_provider.engine.context import Settings
+
+    fields: dict[str, Any] = {name: value.lower() for name in Policy.model_fields if (value := _option(name))}
+    if "restrictions" in fields:
+        fields["restrictions"] = fields["restrictions"].replace(",", " ").split()
+    try:
+        policy = Policy(**fields).over(DEFAULT_POLICY)
+        limits = _Limits.model_validate({name: _option(name) or OPTIONS[name][0] for name in _Limits.model_fields})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise SetupError(f"[{SECTION}] {first['loc'][0]} is wrong: {first['msg']}.", "Correct it.") from None
+    return Settings(
+        policy=policy,
+        range_bytes=max(1, int(limits.range_megabytes * 2**20)),
+        backlog_max_keys=limits.backlog_max_keys,
+        lease_wait=limits.lease_wait_seconds,
+        history=timedelta(days=limits.history_days),
+    )

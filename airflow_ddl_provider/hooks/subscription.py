@@ -1,0 +1,175 @@
+"""`SubscriptionHook`. The engine is imported late, so that parsing a DAG loads no driver."""
+
+from __future__ import annotations
+
+import getpass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from typing import TYPE_CHECKING
+
+from airflow.sdk import BaseHook
+
+from airflow_ddl_provider.hooks import connections
+from airflow_ddl_provider.ledger.records import RangeResult, Verb, Version
+from airflow_ddl_provider.model.errors import Problem, Refused
+from airflow_ddl_provider.model.plan import TablePlan
+from airflow_ddl_provider.model.states import Event, TableStatus
+from airflow_ddl_provider.model.subscription import Subscription
+
+if TYPE_CHECKING:
+    from airflow_ddl_provider.engine.context import Context
+    from airflow_ddl_provider.engine.cycle import TableChange
+    from airflow_ddl_provider.engine.loads import RangeRef
+    from airflow_ddl_provider.engine.sync import Progress
+
+Tables = Iterable[str] | str
+"""Names as `schema.table`, or wildcards."""
+
+
+class SubscriptionHook(BaseHook):
+    """Does everything that a subscription's DAGs do, in the calling process.
+
+    :param subscription: what to copy.
+    :param actor: who is recorded as having asked. Default: the operating system's user.
+    """
+
+    def __init__(self, subscription: Subscription, actor: str | None = None) -> None:
+        super().__init__()
+        self.subscription = subscription
+        self._actor = actor
+
+    @property
+    def actor(self) -> str:
+        return self._actor or getpass.getuser()
+
+    @contextmanager
+    def _context(self) -> Iterator[Context]:
+        from airflow_ddl_provider.engine.context import Context
+        from airflow_ddl_provider.sources import open_source
+        from airflow_ddl_provider.targets import open_target
+
+        subscription = self.subscription
+        with ExitStack() as stack:
+            source = open_source(connections.endpoint(subscription.source_conn_id), subscription)
+            target = open_target(connections.endpoint(subscription.target_conn_id))
+            stack.callback(source.close)
+            stack.callback(target.close)
+            ledger = stack.enter_context(closing(connections.open_ledger()))
+            yield Context(subscription, source, target, ledger, connections.settings())
+
+    def sync(
+        self, only: Collection[str] | None = None, run_loads: bool = True, progress: Progress | None = None
+    ) -> list[TableChange]:
+        """One whole cycle, with every load that is owed. A table's trouble goes into its state, and is not raised.
+
+        :param only: exact names of the tables to plan and write. The log is read for all of them anyway.
+        :param run_loads: False leaves the ranges of large loads to `load_range`.
+        :param progress: called after each range.
+        :return: the commits that changed what readers of the target see.
+        """
+        from airflow_ddl_provider.engine.sync import sync
+
+        with self._context() as context:
+            return sync(context, only, run_loads, progress)
+
+    def plan(self) -> list[TablePlan]:
+        """What `sync` would do about each table that needs more than its changed rows. Changes nothing."""
+        from airflow_ddl_provider.engine import preview, sync
+
+        with self._context() as context:
+            return sync.persistently(lambda: preview.plan(context))
+
+    def check(self) -> list[Problem]:
+        """What is missing, each with its `cause` and the `remedy` that mends it."""
+        from airflow_ddl_provider.engine import preview
+
+        try:
+            with self._context() as context:
+                return preview.check(context)
+        except Problem as problem:
+            return [problem]
+
+    def status(self) -> list[TableStatus]:
+        with closing(connections.open_ledger()) as ledger:
+            return list(ledger.statuses(self.subscription.name).values())
+
+    def events(self) -> list[Event]:
+        """Oldest first."""
+        with closing(connections.open_ledger()) as ledger:
+            return ledger.events(self.subscription.name)
+
+    def history(self, table: str) -> list[Version]:
+        """The table's schema versions, oldest first."""
+        from airflow_ddl_provider.engine.requests import select
+
+        with closing(connections.open_ledger()) as ledger:
+            records = select(ledger.preview(self.subscription.name), table)
+            return [version for record in records for version in ledger.versions(record.uid)]
+
+    def request(
+        self, verb: Verb, tables: Tables, detail: str = "", digests: Mapping[str, str] | None = None
+    ) -> list[str]:
+        """Ask for something that takes effect by the next cycle. Returns the names of the tables."""
+        from airflow_ddl_provider.engine.requests import ask
+
+        tables = [tables] if isinstance(tables, str) else list(tables)
+        wait = connections.settings().lease_wait if verb == Verb.SUSPEND else 0
+
+        def leave() -> list[str]:
+            with closing(connections.open_ledger()) as ledger:
+                return ask(ledger, self.subscription.name, verb, tables, self.actor, detail, digests, wait)
+
+        try:
+            return leave()
+        except Refused:
+            if verb not in (Verb.RELOAD, Verb.SUSPEND):
+                raise
+        # The table may be newer than the last cycle.
+        self.sync(only=())
+        return leave()
+
+    def reload(self, tables: Tables, progress: Progress | None = None) -> list[TableChange]:
+        """Load these tables again, now. Readers have the old rows until the new ones are complete."""
+        return self.sync(only=self.request(Verb.RELOAD, tables), progress=progress)
+
+    def suspend(self, tables: Tables) -> None:
+        """Returns once no cycle is using the tables. Their changed keys are still gathered."""
+        self.request(Verb.SUSPEND, tables)
+
+    def resume(self, tables: Tables) -> None:
+        self.request(Verb.RESUME, tables)
+
+    def approve(self, tables: Tables, digests: Mapping[str, str] | None = None) -> None:
+        """Approve the plans that wait now; with `digests`, only if they are still those."""
+        self.request(Verb.APPROVE, tables, digests=digests)
+
+    def reject(self, tables: Tables, digests: Mapping[str, str] | None = None) -> None:
+        self.request(Verb.REJECT, tables, digests=digests)
+
+    def pending_ranges(self) -> list[RangeRef]:
+        """The ranges of running loads that are not staged yet."""
+        from airflow_ddl_provider.engine import loads
+
+        with self._context() as context:
+            return loads.pending(context)
+
+    def load_range(self, ref: RangeRef) -> RangeResult | None:
+        """Stage one range. Needs no lease, so any number of workers can do so at once. A cycle publishes the load."""
+        from airflow_ddl_provider.engine import loads, sync
+
+        with self._context() as context:
+            return sync.persistently(lambda: loads.load_range(context, ref))
+
+    def purge(self, tables: Tables) -> None:
+        """Drop kept columns and copies, and the snapshots and files that hold their values."""
+        from airflow_ddl_provider.engine import removal
+
+        with self._context() as context:
+            removal.purge(context, tables, self.actor)
+
+    def teardown(self) -> None:
+        """Drop the slot and forget the subscription. The target tables stay."""
+        from airflow_ddl_provider.engine import removal
+
+        with self._context() as context:
+            removal.teardown(context)

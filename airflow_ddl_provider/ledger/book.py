@@ -1,0 +1,224 @@
+"""One subscription's part of the ledger, as the holder of its lease changes it."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from airflow_ddl_provider.ledger import tables as t
+from airflow_ddl_provider.ledger.database import Database
+from airflow_ddl_provider.ledger.records import (
+    Batch,
+    Header,
+    Load,
+    RangeResult,
+    Record,
+    Request,
+    Staging,
+    Version,
+    new_id,
+)
+from airflow_ddl_provider.model.codec import from_json, to_json
+from airflow_ddl_provider.model.errors import Busy
+from airflow_ddl_provider.model.schema import Doubt
+from airflow_ddl_provider.model.states import SYSTEM, Event, Severity, State, now
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_CHUNK = 500
+_SEVERITY = {
+    State.ERROR: Severity.ERROR,
+    State.REFRESH_REQUIRED: Severity.ERROR,
+    State.AWAITING_APPROVAL: Severity.WARNING,
+    State.SUSPENDED: Severity.WARNING,
+    State.DROPPED: Severity.WARNING,
+}
+
+
+class Book:
+    """Changes are made in memory, and `flush` writes them in one transaction."""
+
+    def __init__(self, database: Database, name: str, leased: bool) -> None:
+        self.name = name
+        self._database = database
+        self._holder = new_id() if leased else None
+        self._statements: list[sa.Executable] = []
+        self._told: list[Event] = []
+        self.backlog: dict[str, list[Batch]] = defaultdict(list)
+        subscription = t.subscriptions.c.name == name
+        with database.transaction() as connection:
+            if leased and not connection.execute(self._update_header().values(holder=self._holder)).rowcount:
+                connection.execute(t.subscriptions.insert().values(name=name, holder=self._holder, header="{}"))
+            header = connection.scalar(sa.select(t.subscriptions.c.header).where(subscription))
+            self.header = from_json(Header, header or "{}")
+            texts = connection.scalars(self._select(t.records, "record"))
+            self.records = {record.uid: record for record in (from_json(Record, text) for text in texts)}
+            batches = self._select(t.backlog, "table_uid", "number", "doubt", "detail", "key_count").order_by("number")
+            for uid, number, doubt, detail, keys in connection.execute(batches):
+                self.backlog[uid].append(Batch(number, doubt and Doubt(doubt), detail, keys))
+        self._stored = set(self.records)
+
+    def _select(self, table: sa.Table, *columns: str) -> sa.Select:
+        return sa.select(*(table.c[name] for name in columns)).where(table.c.subscription == self.name)
+
+    def _delete(self, table: sa.Table, *conditions: sa.ColumnElement[bool]) -> None:
+        self._statements.append(table.delete().where(table.c.subscription == self.name, *conditions))
+
+    def _insert(self, table: sa.Table, **values: object) -> None:
+        self._statements.append(table.insert().values(subscription=self.name, **values))
+
+    def _update_header(self) -> sa.Update:
+        return t.subscriptions.update().where(t.subscriptions.c.name == self.name)
+
+    def flush(self) -> None:
+        if self._holder is None:
+            return
+        with self._database.transaction() as connection:
+            # A worker that was frozen, and lost its lock meanwhile, must not write over its successor.
+            ours = self._update_header().where(t.subscriptions.c.holder == self._holder)
+            if not connection.execute(ours.values(header=to_json(self.header))).rowcount:
+                raise Busy(f"Another cycle has taken over subscription {self.name}.", "That one does the work.")
+            for uid, record in self.records.items():
+                if record.take_changed() or uid not in self._stored:
+                    values = {"record": to_json(record), "status": None if record.hidden else to_json(record.status())}
+                    if uid in self._stored:
+                        connection.execute(t.records.update().where(t.records.c.uid == uid), values)
+                    else:
+                        connection.execute(t.records.insert(), {"uid": uid, "subscription": self.name, **values})
+            for statement in self._statements:
+                connection.execute(statement)
+        for event in self._told:
+            level = logging.getLevelNamesMapping()[event.severity.upper()]
+            log.log(level, "%s: %s", event.table or self.name, event.message)
+        self._stored, self._statements, self._told = set(self.records), [], []
+
+    def add(self, record: Record) -> Record:
+        self.records[record.uid] = record
+        return record
+
+    def forget(self, record: Record) -> None:
+        del self.records[record.uid]
+        self.retire(record)
+        self._delete(t.records, t.records.c.uid == record.uid)
+        self._delete(t.versions, t.versions.c.table_uid == record.uid)
+
+    def erase(self) -> None:
+        """Forget the whole subscription."""
+        self.records.clear()
+        for table in (t.records, t.backlog, t.ranges, t.requests, t.events, t.versions):
+            self._delete(table)
+        self._statements.append(t.subscriptions.delete().where(t.subscriptions.c.name == self.name))
+        self.flush()
+
+    def tell(
+        self,
+        record: Record | None,
+        kind: str,
+        message: str,
+        severity: Severity = Severity.INFO,
+        code: int | None = None,
+        actor: str = SYSTEM,
+    ) -> None:
+        event = Event(record.name if record else None, kind, message, severity, code, actor)
+        self._told.append(event)
+        self._insert(t.events, table_uid=record and record.uid, at=event.at.timestamp(), event=to_json(event))
+
+    def move(self, record: Record, state: State, cause: str = "", next_step: str = "", actor: str = SYSTEM) -> None:
+        """Set a table's state, with one event for each transition."""
+        if state != record.state:
+            record.moved_at = now()
+        if state != record.state or (state in _SEVERITY and cause != record.cause):
+            message = f"Now {state}. {cause} {next_step}".strip()
+            self.tell(record, "state", message, _SEVERITY.get(state, Severity.INFO), actor=actor)
+        record.state, record.cause, record.next_step = state, cause, next_step
+
+    def synced(self, uids: Iterable[str], at: datetime) -> None:
+        for chunk in _chunks(list(uids)):
+            self._statements.append(
+                t.records.update().where(t.records.c.uid.in_(chunk)).values(synced_at=at.timestamp())
+            )
+
+    def add_version(self, record: Record, version: Version) -> None:
+        at, current = version.at.timestamp(), t.versions.c.superseded_at.is_(None)
+        update = t.versions.update().where(t.versions.c.table_uid == record.uid, current)
+        self._statements.append(update.values(superseded_at=at))
+        self._insert(t.versions, table_uid=record.uid, at=at, version=to_json(version))
+
+    def prune(self, keep: timedelta) -> None:
+        """Drop old history. A table's current schema version always stays."""
+        before = time.time() - keep.total_seconds()
+        self._delete(t.events, t.events.c.at < before)
+        self._delete(t.versions, t.versions.c.superseded_at < before)
+
+    def take_requests(self) -> list[Request]:
+        with self._database.transaction() as connection:
+            rows = connection.execute(self._select(t.requests, "id", "request").order_by("id")).all()
+        for chunk in _chunks([id_ for id_, _ in rows]):
+            self._delete(t.requests, t.requests.c.id.in_(chunk))
+        return [from_json(Request, text) for _, text in rows]
+
+    def _append(self, record: Record, batch: Batch, data: bytes | None) -> None:
+        self.header.last_batch += 1
+        batch = replace(batch, number=self.header.last_batch)
+        self.backlog[record.uid].append(batch)
+        values = {"doubt": batch.doubt, "detail": batch.detail, "key_count": batch.keys, "key_data": data}
+        self._insert(t.backlog, table_uid=record.uid, number=batch.number, **values)
+
+    def add_doubt(self, record: Record, doubt: Doubt, detail: str = "") -> None:
+        self.retire(record, lambda batch: (batch.doubt, batch.detail) == (doubt, detail))
+        self._append(record, Batch(0, doubt, detail), None)
+
+    def add_keys(self, record: Record, keys: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, keys.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+            writer.write_table(keys)
+        self._append(record, Batch(0, None, keys=len(keys)), sink.getvalue().to_pybytes())
+
+    def doubts(self, record: Record, *kinds: Doubt) -> list[Batch]:
+        return [batch for batch in self.backlog[record.uid] if batch.doubt in kinds]
+
+    def keys(self, record: Record) -> Iterator[pa.Table]:
+        """The keys in a table's backlog, as flushed."""
+        for chunk in _chunks([batch.number for batch in self.backlog[record.uid] if batch.keys]):
+            with self._database.transaction() as connection:
+                blobs = connection.scalars(self._select(t.backlog, "key_data").where(t.backlog.c.number.in_(chunk)))
+                tables = [pa.ipc.open_stream(blob).read_all() for blob in blobs]
+            if len(tables) != len(chunk):
+                raise Busy(f"Another cycle has taken over subscription {self.name}.", "That one does the work.")
+            yield from tables
+
+    def retire(self, record: Record, which: Callable[[Batch], bool] = lambda _: True) -> None:
+        numbers = {batch.number for batch in self.backlog[record.uid] if which(batch)}
+        self.backlog[record.uid] = [batch for batch in self.backlog[record.uid] if batch.number not in numbers]
+        for chunk in _chunks(sorted(numbers)):
+            self._delete(t.backlog, t.backlog.c.number.in_(chunk))
+
+    def begin_load(self, record: Record, load: Load) -> None:
+        record.load = load
+        for number in range(load.ranges):
+            self._insert(t.ranges, load_id=load.id, number=number, table_uid=record.uid)
+
+    def end_load(self, record: Record, published: bool = False) -> None:
+        if (load := record.load) is None:
+            return
+        if not published:
+            with self._database.transaction() as connection:
+                texts = connection.scalars(self._select(t.ranges, "result").where(t.ranges.c.load_id == load.id))
+                receipts = [from_json(RangeResult, text).receipt for text in texts if text]
+            self.header.litter.append(Staging(load.handle, tuple(filter(None, receipts))))
+        self._delete(t.ranges, t.ranges.c.load_id == load.id)
+        record.load = None
+
+
+def _chunks(items: list[T]) -> Iterator[list[T]]:
+    return (items[start : start + _CHUNK] for start in range(0, len(items), _CHUNK))

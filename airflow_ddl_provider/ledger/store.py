@@ -1,0 +1,114 @@
+"""The ledger as anyone may use it, with no lease: reading, leaving a request, reporting a range."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from airflow_ddl_provider.drivers import Endpoint
+from airflow_ddl_provider.ledger import tables as t
+from airflow_ddl_provider.ledger.book import Book
+from airflow_ddl_provider.ledger.database import open_database
+from airflow_ddl_provider.ledger.records import Header, RangeResult, Record, Request, Version
+from airflow_ddl_provider.model.codec import from_json, to_json
+from airflow_ddl_provider.model.errors import Busy
+from airflow_ddl_provider.model.states import Event, TableStatus
+
+
+def _moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+class Ledger:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.database = open_database(endpoint)
+
+    def close(self) -> None:
+        self.database.engine.dispose()
+
+    @contextmanager
+    def lease(self, subscription: str, wait: float) -> Iterator[Book]:
+        """The subscription's book, for one holder at a time."""
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self.database.lock(subscription, wait))
+            except TimeoutError:
+                raise Busy(
+                    f"Another cycle of subscription {subscription} is still running after {wait:g} s.",
+                    "Try again when it has ended, or raise [ddl_provider] lease_wait_seconds.",
+                ) from None
+            yield Book(self.database, subscription, leased=True)
+
+    def preview(self, subscription: str) -> Book:
+        """A copy of the subscription's book, which is never written back."""
+        return Book(self.database, subscription, leased=False)
+
+    def headers(self) -> dict[str, Header]:
+        with self.database.transaction() as connection:
+            rows = connection.execute(sa.select(t.subscriptions.c.name, t.subscriptions.c.header).order_by("name"))
+            return {name: from_json(Header, header) for name, header in rows}
+
+    def record(self, uid: str) -> Record | None:
+        with self.database.transaction() as connection:
+            text = connection.scalar(sa.select(t.records.c.record).where(t.records.c.uid == uid))
+        return from_json(Record, text) if text else None
+
+    def statuses(self, subscription: str) -> dict[str, TableStatus]:
+        """By the table's uid, in the order of names."""
+        with self.database.transaction() as connection:
+            rows = connection.execute(
+                sa.select(t.records.c.uid, t.records.c.status, t.records.c.synced_at).where(
+                    t.records.c.subscription == subscription, t.records.c.status.is_not(None)
+                )
+            ).all()
+            loads = connection.execute(
+                sa.select(t.ranges.c.table_uid, sa.func.count(), sa.func.count(t.ranges.c.done_at))
+                .add_columns(sa.func.max(t.ranges.c.done_at))
+                .where(t.ranges.c.subscription == subscription)
+                .group_by(t.ranges.c.table_uid)
+            ).all()
+        statuses = {uid: replace(from_json(TableStatus, text), synced_at=_moment(at)) for uid, text, at in rows}
+        for uid, ranges, done, done_at in loads:
+            if status := statuses.get(uid):
+                moved_at = max(filter(None, (status.moved_at, _moment(done_at))))
+                statuses[uid] = replace(status, ranges=ranges, ranges_done=done, moved_at=moved_at)
+        return dict(sorted(statuses.items(), key=lambda item: item[1].table))
+
+    def events(self, subscription: str, table_uid: str | None = None, after: int = 0) -> list[Event]:
+        """Oldest first. `after` is an event's id."""
+        query = sa.select(t.events.c.id, t.events.c.event).order_by(t.events.c.id)
+        query = query.where(t.events.c.subscription == subscription, t.events.c.id > after)
+        if table_uid:
+            query = query.where(t.events.c.table_uid == table_uid)
+        with self.database.transaction() as connection:
+            return [replace(from_json(Event, text), id=id_) for id_, text in connection.execute(query)]
+
+    def versions(self, table_uid: str) -> list[Version]:
+        query = sa.select(t.versions.c.version).where(t.versions.c.table_uid == table_uid).order_by(t.versions.c.id)
+        with self.database.transaction() as connection:
+            return [from_json(Version, text) for text in connection.scalars(query)]
+
+    def request(self, subscription: str, requests: Iterable[Request]) -> None:
+        if rows := [{"subscription": subscription, "request": to_json(request)} for request in requests]:
+            with self.database.transaction() as connection:
+                connection.execute(t.requests.insert(), rows)
+
+    def ranges(self, load_id: str) -> dict[int, RangeResult | None]:
+        query = sa.select(t.ranges.c.number, t.ranges.c.result).where(t.ranges.c.load_id == load_id).order_by("number")
+        with self.database.transaction() as connection:
+            return {number: text and from_json(RangeResult, text) for number, text in connection.execute(query)}
+
+    def report_range(self, load_id: str, number: int, result: RangeResult) -> bool:
+        """False if the range had been staged already, or its load is no more: the first to finish counts."""
+        with self.database.transaction() as connection:
+            updated = connection.execute(
+                t.ranges.update()
+                .where(t.ranges.c.load_id == load_id, t.ranges.c.number == number, t.ranges.c.done_at.is_(None))
+                .values(result=to_json(result), done_at=None if result.receipt is None else time.time())
+            )
+            return updated.rowcount == 1

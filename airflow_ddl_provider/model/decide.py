@@ -1,0 +1,205 @@
+"""`decide`: from a table's drift, the policy and what the target can do, to a plan."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from airflow_ddl_provider.model.drift import INFORMATIONAL, Change, ChangeKind, diff
+from airflow_ddl_provider.model.errors import Trouble
+from airflow_ddl_provider.model.follow import Follower, Outcome, reconcile
+from airflow_ddl_provider.model.layout import Abilities, Found, Layout, Reshape, Stamp
+from airflow_ddl_provider.model.options import Wanted
+from airflow_ddl_provider.model.plan import Action, TablePlan
+from airflow_ddl_provider.model.policy import Policy, Restriction
+from airflow_ddl_provider.model.schema import Table, Trait
+
+MAX_VERSIONS = 255
+"""Data Gate's limit on row format versions since a table's last load."""
+
+_RELOAD = "Reload the table."
+
+
+@dataclass(frozen=True)
+class Drift:
+    """All that is known of one table when its plan is made."""
+
+    table: Table
+    wanted: Wanted
+    stamp: Stamp | None = None
+    """Of our last commit, with the source table as it was then."""
+    found: Found | None = None
+    renames: dict[str, str] = field(default_factory=dict)
+    owed: str | None = None
+    """Why a reload is owed, whatever the schemas say."""
+    compared: bool = False
+    """It is read whole whenever it changes, so reading old rows is no reload."""
+    rows: int | None = None
+    loading: Table | None = None
+    """The source table as it was when the running load began."""
+    suspects: tuple[str, ...] = ()
+    asked: bool = False
+    """A person asked for a reload."""
+    approved: str | None = None
+    released: bool = False
+    """A person resumed it after `mode="stop"` had halted it."""
+
+
+def decide(drift: Drift, policy: Policy, abilities: Abilities) -> TablePlan:
+    name = drift.table.full_name
+    if problem := drift.wanted.problem:
+        return TablePlan(name, Action.ERROR, problem.cause, problem.remedy)
+    outcome = Outcome()
+    try:
+        reshape = _reshape(drift, policy, abilities, outcome)
+    except Trouble as trouble:
+        return TablePlan(name, Action.ERROR, trouble.cause, trouble.remedy, _source_changes(drift))
+    changes = (*_source_changes(drift), *outcome.changes)
+    plan = _unhindered(drift, changes, reshape, outcome, abilities)
+    if hindrance := _hindrance(drift, policy, plan, outcome):
+        action, cause, next_step = hindrance
+        return replace(plan, action=action, cause=cause, next_step=next_step)
+    return plan
+
+
+def _reshape(drift: Drift, policy: Policy, abilities: Abilities, outcome: Outcome) -> Reshape:
+    stamp, found, wanted = drift.stamp, drift.found, drift.wanted
+    if found and not stamp and wanted.existing == "error":
+        owner = f"belongs to subscription {found.stamp.subscription}" if found.stamp else "was not created by us"
+        raise Trouble(
+            f"The target table {found.layout.place} already exists and {owner}.",
+            "Choose another name with target_schema or TableOptions(target_name=...), move that table away, "
+            "or set existing='use' or existing='replace'.",
+        )
+    if stamp and not found:
+        outcome.changes.append(Change(ChangeKind.TARGET, f"the target table {stamp.layout.place} is gone"))
+        outcome.rereads.append("the target table is gone")
+    before = reconcile(stamp, found, wanted.existing == "use", outcome) if found else None
+    reshape = Follower(drift.table, wanted, policy, abilities, stamp, before, drift.renames, outcome).reshape()
+    if refusal := _unnameable(reshape.after, abilities) or abilities.refuses(reshape.after):
+        raise Trouble(f"The target cannot hold {drift.table.full_name}:", refusal)
+    return reshape
+
+
+def _unnameable(layout: Layout, abilities: Abilities) -> str | None:
+    if not layout.fed:
+        return "it has no column to copy. Add one, or exclude the table."
+    rename_column = "Give it another with TableOptions(column_names=...)."
+    for name, remedy in [
+        (layout.place.schema, "Choose another with target_schema."),
+        (layout.place.name, "Choose another with TableOptions(target_name=...)."),
+        *((slot.name, rename_column) for slot in layout.slots),
+    ]:
+        if len(name.encode()) > abilities.name_limit:
+            return f"the name {name} is longer than {abilities.name_limit} bytes. {remedy}"
+    [(folded, times)] = Counter(abilities.fold(slot.name) for slot in layout.slots).most_common(1)
+    if times > 1:
+        names = " and ".join(slot.name for slot in layout.slots if abilities.fold(slot.name) == folded)
+        return f"it cannot tell the columns {names} apart. Take one of these names: {rename_column}"
+    return None
+
+
+def _source_changes(drift: Drift) -> tuple[Change, ...]:
+    if drift.stamp is None:
+        return (Change(ChangeKind.CREATE_TABLE, f"table {drift.table.full_name} joined the subscription"),)
+    old = drift.stamp.source
+    quiet = frozenset(column.id for column in old.columns) - {slot.source for slot in drift.stamp.layout.slots}
+    hidden = {drift.table.column(id_).name for id_ in drift.wanted.excluded}
+    changes = diff(old, drift.table, drift.renames, quiet)
+    return tuple(c for c in changes if not (c.kind == ChangeKind.ADD_COLUMN and c.column in hidden))
+
+
+def _sentence(parts: Iterable[object]) -> str:
+    text = "; ".join(dict.fromkeys(map(str, parts)))
+    return f"{text[:1].upper()}{text[1:]}."
+
+
+def _unhindered(
+    drift: Drift, changes: tuple[Change, ...], reshape: Reshape, outcome: Outcome, abilities: Abilities
+) -> TablePlan:
+    """The plan that makes the table right, whatever the policy lets us do unasked."""
+    causes = ["a reload was asked for"] if drift.asked else []
+    causes += outcome.incompatible
+    causes += filter(None, [drift.owed, drift.found.disturbed if drift.found else None])
+    if drift.stamp and drift.stamp.source.id != drift.table.id:
+        causes.append("another table now has this name")
+    if not drift.compared or drift.found is None:
+        causes += outcome.rereads
+    reread = bool(causes or outcome.rereads) or drift.stamp is None
+    reshape = replace(reshape, fills={} if reread else outcome.fills)
+    statements = tuple(abilities.statements(reshape))
+    if drift.stamp is None:
+        action, cause = Action.LOAD, "It has not been loaded yet."
+    elif causes:
+        action, cause = Action.RELOAD, _sentence(causes)
+    elif changes or statements or reread:
+        action = Action.ALTER
+        cause = "The target can follow in place." if statements else "The target needs no statement for this."
+    else:
+        action, cause = Action.NONE, ""
+    return TablePlan(drift.table.full_name, action, cause, "", changes, statements, reshape, reread)
+
+
+def _hindrance(drift: Drift, policy: Policy, plan: TablePlan, outcome: Outcome) -> tuple[Action, str, str] | None:
+    """What keeps the plan from running now, with the cause and the next step."""
+    approved = drift.approved == plan.digest
+    suspects = [drift.table.column(id_).name for id_ in drift.suspects if id_ not in drift.wanted.excluded]
+    if suspects and not approved:
+        return (
+            Action.AWAIT_APPROVAL,
+            f"Something excluded may be back under a new name, and would be copied: {', '.join(suspects)}.",
+            "If so, exclude the new name too. If not, approve the plan.",
+        )
+    restrictions = policy.restrictions or frozenset()
+    if Restriction.CHANGE_DURING_LOAD in restrictions and drift.loading and _weighty(diff(drift.loading, drift.table)):
+        return Action.ERROR, "The policy forbids a schema change while the table is being loaded.", _RELOAD
+    if drift.stamp is None:
+        return None
+    changes = _weighty(plan.changes)
+    if not drift.asked:
+        if broken := _restricted(changes, drift.stamp, restrictions):
+            return Action.ERROR, f"The policy forbids this change: {broken}.", _RELOAD
+        if outcome.incompatible and policy.incompatible != "reload":
+            action = Action.ERROR if policy.incompatible == "error" else Action.REQUIRE_REFRESH
+            return action, f"The target cannot follow by ALTER. {_sentence(outcome.incompatible)}", _RELOAD
+        if changes and policy.mode == "off":
+            return Action.REQUIRE_REFRESH, f"{_sentence(changes)} The policy's mode is off.", _RELOAD
+        if changes and policy.mode == "stop" and not drift.released:
+            return Action.STOP, f"{_sentence(changes)} The policy's mode is stop.", "Resume the tables."
+    if changes and policy.mode == "on_demand" and not approved:
+        return Action.AWAIT_APPROVAL, _sentence(changes), "Approve or reject the plan."
+    limit = policy.auto_reload_max_rows
+    if plan.action == Action.RELOAD and not drift.asked and limit is not None and (drift.rows or 0) > limit:
+        cause = f"{plan.cause} That needs a reload, and the table has more than auto_reload_max_rows ({limit:,}) rows."
+        return Action.REQUIRE_REFRESH, cause, _RELOAD
+    return None
+
+
+def _weighty(changes: Iterable[Change]) -> list[Change]:
+    return [change for change in changes if change.kind not in INFORMATIONAL]
+
+
+def _restricted(changes: Sequence[Change], stamp: Stamp, restrictions: frozenset[Restriction]) -> str | None:
+    for change in changes:
+        shaping = change.kind in (ChangeKind.ADD_COLUMN, ChangeKind.CHANGE_TYPE)
+        for restriction, applies in {
+            Restriction.KEY_CHANGE: change.on_key,
+            Restriction.DROP_COLUMN: change.kind == ChangeKind.DROP_COLUMN,
+            Restriction.DISTINCT_TYPE: shaping and Trait.DISTINCT in change.traits,
+            Restriction.LARGE_OBJECT: shaping and Trait.LARGE_OBJECT in change.traits,
+            Restriction.ADD_ROWID: change.kind == ChangeKind.ADD_COLUMN and Trait.ROWID in change.traits,
+            Restriction.TOO_MANY_VERSIONS: stamp.version - stamp.loaded_version >= MAX_VERSIONS,
+        }.items():
+            if applies and restriction in restrictions:
+                return f"{change} ({restriction})"
+    together = defaultdict(list)
+    for change in changes:
+        if change.column is not None:
+            together[change.transaction].append(change)
+    for group in together.values():
+        # A new type and a new nullability are one kind: both modify a column.
+        kinds = {ChangeKind.CHANGE_TYPE if c.kind == ChangeKind.CHANGE_NULLABILITY else c.kind for c in group}
+        if len(kinds) > 1 and Restriction.MIXED_CHANGES in restrictions:
+            return f"{' and '.join(map(str, group))} at once ({Restriction.MIXED_CHANGES})"
+    return None

@@ -1,0 +1,39 @@
+"""The ways in which work can fail. Their texts never hold a secret, or a row's values beyond its key."""
+
+from __future__ import annotations
+
+
+class Problem(Exception):
+    """Something is wrong, and this is what mends it."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}".strip()
+
+
+class SetupError(Problem):
+    """The whole subscription cannot run."""
+
+
+class Trouble(Problem):
+    """One table cannot go on until someone mends the cause."""
+
+
+class Retry(Problem):
+    """A passing obstacle, such as a lock or a lost connection. The same work can succeed later."""
+
+
+class ReloadNeeded(Problem):
+    """The changed keys turned out not to be enough to make the table right."""
+
+
+class Busy(Problem):
+    """Someone else holds the subscription's lease."""
+
+
+class Refused(Problem):
+    """What was asked for makes no sense for these tables."""

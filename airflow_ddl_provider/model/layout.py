@@ -1,0 +1,203 @@
+"""A target table's shape, its stamp, and the way from one shape to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from airflow_ddl_provider.model.schema import OWN_PREFIX, Table
+from airflow_ddl_provider.model.types import Type
+
+
+@dataclass(frozen=True)
+class Place:
+    schema: str
+    """Empty in a target that has no schemas."""
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A column of a target table."""
+
+    id: int
+    field_id: int
+    """Names the stored values. It changes when they cannot be promoted to a new type, and must be read again."""
+    name: str
+    type: Type
+    nullable: bool = True
+    comment: str | None = None
+    source: str | None = None
+    """The id of the source column that feeds it. None for a kept column, or one that someone else added."""
+    foreign: bool = False
+
+    @property
+    def label(self) -> str:
+        """Its name in a batch of rows."""
+        return str(self.id)
+
+
+@dataclass(frozen=True)
+class Layout:
+    place: Place
+    slots: tuple[Slot, ...]
+    key: tuple[int, ...] = ()
+    comment: str | None = None
+    constraints: tuple[str, ...] = ()
+    last_id: int = 0
+    key_name: str | None = field(default=None, compare=False)
+    """The name of the primary key's constraint, where the target has one."""
+
+    def slot(self, id_: int) -> Slot:
+        return next(slot for slot in self.slots if slot.id == id_)
+
+    @property
+    def key_slots(self) -> list[Slot]:
+        return [self.slot(id_) for id_ in self.key]
+
+    @property
+    def key_labels(self) -> list[str]:
+        return [slot.label for slot in self.key_slots]
+
+    @property
+    def fed(self) -> list[Slot]:
+        """The columns that take their values from the source."""
+        return [slot for slot in self.slots if slot.source is not None]
+
+    @property
+    def kept(self) -> list[Slot]:
+        """The columns whose values exist only in the target."""
+        return [slot for slot in self.slots if slot.source is None]
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """What follows a source table and its columns through renames."""
+
+    options: str | None = None
+    """The key in `Subscription.overrides` that applies."""
+    pinned: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each column name in the options, the ids of the columns that have borne it."""
+    excluded_by: str | None = None
+    """The pattern in `Subscription.exclude` that has matched it."""
+    suspects: tuple[str, ...] = ()
+    """Ids of columns that may be an excluded column, or part of an excluded table, under a new name."""
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Committed to a target table together with its rows."""
+
+    subscription: str
+    table_uid: str
+    """The ledger's record of the table. A new ledger gives new ones."""
+    token: str
+    """Unique to the commit."""
+    parent: str | None
+    """The token of the commit before."""
+    batch: int
+    """The last batch of the backlog that has been applied."""
+    source: Table
+    layout: Layout
+    lineage: Lineage = field(default_factory=Lineage)
+    excluded: tuple[str, ...] = ()
+    version: int = 1
+    """Counts the source table's schemas."""
+    loaded_version: int = 1
+    asides: tuple[str, ...] = ()
+    """Copies or tags that hold kept values which no key could carry."""
+    format: int = 1
+
+
+@dataclass(frozen=True)
+class Found:
+    """A table as it stands in the target."""
+
+    layout: Layout
+    """Its real columns. Their ids mean nothing; `field_id` is 0 in a target that has no field ids."""
+    stamp: Stamp | None
+    enforces_key: bool = True
+    disturbed: str | None = None
+    """Why its rows cannot be trusted to be those that the stamp was committed with."""
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """Everything that a commit does to a target table, apart from writing rows."""
+
+    before: Layout | None
+    after: Layout
+    fills: dict[int, str] = field(default_factory=dict)
+    """For added columns, by slot id: the text of the value that old rows take."""
+    aside: str | None = None
+    """The name under which the old table is kept first."""
+    clear: bool = False
+    """No old row can stay, because no key links it to a new one."""
+    fixed: bool = False
+    """The table is managed by someone else: its primary key is not ours to change."""
+
+    @property
+    def pairs(self) -> list[tuple[Slot, Slot]]:
+        """Each surviving column, before and after."""
+        old = {slot.id: slot for slot in self.before.slots} if self.before else {}
+        return [(old[slot.id], slot) for slot in self.after.slots if slot.id in old]
+
+    @property
+    def added(self) -> list[Slot]:
+        survivors = {new.id for _, new in self.pairs}
+        return [slot for slot in self.after.slots if slot.id not in survivors]
+
+    @property
+    def removed(self) -> list[Slot]:
+        survivors = {new.id for _, new in self.pairs}
+        return [slot for slot in self.before.slots if slot.id not in survivors] if self.before else []
+
+    @property
+    def rekeyed(self) -> bool:
+        """Whether the key has other columns, or values that are not comparable with the old ones."""
+        if self.before is None:
+            return False
+        return [s.field_id for s in self.before.key_slots] != [s.field_id for s in self.after.key_slots]
+
+    def renames(self) -> list[tuple[str, str]]:
+        """Renames in an order that works, through temporary names where two would collide."""
+        moves = [(old.name, new.name, new.id) for old, new in self.pairs if old.name != new.name]
+        taken = {old.casefold() for old, _, _ in moves}
+        parked = [(old, f"{OWN_PREFIX}{id_}", new) for old, new, id_ in moves if new.casefold() in taken]
+        return [
+            *((old, temporary) for old, temporary, _ in parked),
+            *((old, new) for old, new, _ in moves if new.casefold() not in taken),
+            *((temporary, new) for _, temporary, new in parked),
+        ]
+
+
+class Abilities(Protocol):
+    """What a target can do. Facts only: asking needs no connection."""
+
+    name_limit: int
+    """The longest name, in bytes."""
+
+    def place(self, schema: str, name: str) -> Place:
+        """Where a table of this name goes."""
+
+    def fold(self, name: str) -> str:
+        """Two names that fold alike cannot be told apart."""
+
+    def holds(self, type_: Type, key: bool) -> Type:
+        """The target's type for a source type, with `native` set."""
+
+    def promotes(self, old: Type, new: Type) -> bool:
+        """Whether a column can go from one target type to the other by ALTER, keeping its values."""
+
+    def sets_nullable(self, nullable: bool, fixed: bool) -> bool:
+        """Whether it can make an existing column nullable, or NOT NULL. `fixed`: in a table that is someone else's."""
+
+    def refuses(self, layout: Layout) -> str | None:
+        """Why it cannot hold a table of this layout, and what mends that."""
+
+    def statements(self, reshape: Reshape) -> Sequence[str]:
+        """What it runs to reshape a table."""

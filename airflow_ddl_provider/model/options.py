@@ -1,0 +1,131 @@
+"""Which options apply to a table and its columns, whatever they have been renamed to."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from airflow_ddl_provider.model.drift import pair_columns
+from airflow_ddl_provider.model.errors import Trouble
+from airflow_ddl_provider.model.layout import Lineage
+from airflow_ddl_provider.model.policy import Policy
+from airflow_ddl_provider.model.schema import OWN_PREFIX, Table
+from airflow_ddl_provider.model.subscription import Capture, Subscription, TableOptions, matching
+from airflow_ddl_provider.model.types import Type, parse_type
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """One table's options, with columns given by id."""
+
+    schema: str
+    name: str
+    named: bool = False
+    """`name` is the user's choice, not the source's."""
+    excluded: frozenset[str] = frozenset()
+    names: dict[str, str] = field(default_factory=dict)
+    types: dict[str, Type] = field(default_factory=dict)
+    key: tuple[str, ...] | None = None
+    capture: Capture | None = None
+    existing: str = "error"
+    policy: Policy = field(default_factory=Policy)
+    problem: Trouble | None = None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.8)
+    return f" Did you mean {by_folded[close[0]]}?" if close else ""
+
+
+def is_matched(subscription: Subscription, table: Table) -> bool:
+    if table.full_name in subscription.tables:
+        return True
+    wild = table.wildcard and not table.name.startswith(OWN_PREFIX)
+    return wild and matching(table.full_name, subscription.tables) is not None
+
+
+def excluded_by(subscription: Subscription, name: str, lineage: Lineage) -> str | None:
+    """The pattern that excludes a table, under this name or an earlier one. Naming it outright lifts the latter."""
+    inherited = lineage.excluded_by in subscription.exclude and name not in subscription.tables
+    return matching(name, subscription.exclude) or (lineage.excluded_by if inherited else None)
+
+
+def trace(subscription: Subscription, table: Table, before: Table | None, lineage: Lineage) -> Lineage:
+    """A subscribed table's lineage, brought from its last seen version up to this one."""
+    name = table.full_name
+    # The entry that it had wins over one of its new name; `resolve` adds the exclusions of the latter.
+    entry = next((key for key in (lineage.options, name) if key in subscription.overrides), None)
+    moved = pair_columns(before, table, {}) if before else {}
+    by_name = {column.name: column.id for column in table.columns}
+    pinned = {}
+    for column in (column for key in (entry, name) for column in _options(subscription, key).columns):
+        ids = [moved[id_] for id_ in lineage.pinned.get(column, ()) if id_ in moved]
+        ids += [by_name[column]] if column in by_name and by_name[column] not in ids else []
+        if ids or column in lineage.pinned:
+            pinned[column] = tuple(ids)
+    return Lineage(
+        options=entry,
+        pinned=pinned,
+        suspects=tuple(moved[id_] for id_ in lineage.suspects if id_ in moved),
+    )
+
+
+def suspect_columns(subscription: Subscription, table: Table, before: Table, lineage: Lineage) -> list[str]:
+    """In a source with no column ids: the columns that may be an excluded one under another name."""
+    old, new = [column.name for column in before.columns], [column.name for column in table.columns]
+    suspects: set[str] = set()
+    for hidden in set(_options(subscription, lineage.options).exclude_columns) & set(old):
+        if hidden in new:
+            # A rename keeps a column's position, so one that has come ahead of it may be the old one.
+            suspects |= set(new[: new.index(hidden)]) - set(old[: old.index(hidden)])
+            suspects |= set(old[: old.index(hidden)]) & set(new[new.index(hidden) :])
+        else:
+            suspects |= set(new) - set(old)
+    return [column.id for column in table.columns if column.name in suspects]
+
+
+def _options(subscription: Subscription, key: str | None) -> TableOptions:
+    return subscription.overrides.get(key or "") or _NO_OPTIONS
+
+
+_NO_OPTIONS = TableOptions()
+
+
+def resolve(subscription: Subscription, table: Table, lineage: Lineage) -> Wanted:
+    options, of_name = _options(subscription, lineage.options), _options(subscription, table.full_name)
+    hidden = (*options.exclude_columns, *of_name.exclude_columns)
+    excluded = frozenset(id_ for name in hidden for id_ in lineage.pinned.get(name, ()))
+    ids = {name: pinned[0] for name, pinned in lineage.pinned.items() if pinned}
+    wanted = Wanted(
+        schema=subscription.target_schema or table.schema,
+        name=options.target_name or table.name,
+        named=options.target_name is not None,
+        excluded=excluded,
+        names={ids[name]: new for name, new in options.column_names.items() if name in ids},
+        types={ids[name]: parse_type(text) for name, text in options.types.items() if name in ids},
+        key=None if options.key is None else tuple(ids[name] for name in options.key if name in ids),
+        capture=options.capture or subscription.capture,
+        existing=subscription.existing,
+        policy=options.policy.over(subscription.policy),
+    )
+    problem = _problem(table, options, wanted, lineage.pinned)
+    # With no key nothing of the table's rows reaches the ledger.
+    return replace(wanted, key=(), problem=problem) if problem else wanted
+
+
+def _problem(table: Table, options: TableOptions, wanted: Wanted, pinned: Mapping[str, object]) -> Trouble | None:
+    for name in options.columns:
+        if name not in pinned or (name in (options.key or ()) and not pinned[name]):
+            hint = suggestion(name, (column.name for column in table.columns))
+            return Trouble(
+                f"The options of {table.full_name} name a column {name}, which it does not have.{hint}",
+                "Correct its TableOptions.",
+            )
+    if wanted.excluded & set(table.key if wanted.key is None else wanted.key):
+        return Trouble(
+            f"An excluded column is part of the key of {table.full_name}.",
+            "Name another key with TableOptions(key=[...]), or give key=[] to have the table compared whole.",
+        )
+    return None

@@ -1,0 +1,56 @@
+"""What is to be done about a table. Preview, approval and execution share this value."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from enum import StrEnum
+
+from airflow_ddl_provider.model.drift import Change
+from airflow_ddl_provider.model.layout import Reshape
+
+
+class Action(StrEnum):
+    NONE = "none"
+    """No schema work. Changed rows are copied."""
+    LOAD = "load"
+    ALTER = "alter"
+    RELOAD = "reload"
+    AWAIT_APPROVAL = "await_approval"
+    REQUIRE_REFRESH = "require_refresh"
+    STOP = "stop"
+    ERROR = "error"
+    MARK_DROPPED = "mark_dropped"
+    WAIT = "wait"
+    """No plan can be made now, for a passing cause."""
+
+    @property
+    def loads(self) -> bool:
+        return self in (Action.LOAD, Action.RELOAD)
+
+    @property
+    def writes(self) -> bool:
+        return self in (Action.NONE, Action.ALTER) or self.loads
+
+
+@dataclass(frozen=True)
+class TablePlan:
+    table: str
+    action: Action
+    cause: str = ""
+    next_step: str = ""
+    changes: tuple[Change, ...] = ()
+    statements: tuple[str, ...] = ()
+    reshape: Reshape | None = None
+    reread: bool = False
+    """Every row must be read again."""
+
+    @property
+    def reason(self) -> str:
+        return f"{self.cause} {self.next_step}".strip()
+
+    @property
+    def digest(self) -> str:
+        """What an approval is bound to."""
+        text = repr((self.table, [change.text for change in self.changes], self.statements, self.reread))
+        return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,94 @@
+"""A source table as its catalog describes it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+from airflow_ddl_provider.model.types import Type
+
+OWN_PREFIX = "_ddl_"
+"""Begins the name of every table that we make for ourselves."""
+
+
+class Trait(StrEnum):
+    DISTINCT = "distinct"
+    LARGE_OBJECT = "large_object"
+    ROWID = "rowid"
+
+
+@dataclass(frozen=True)
+class Column:
+    id: str
+    """Lasts through a rename where the source has column ids. Elsewhere it is the name."""
+    name: str
+    type: Type
+    nullable: bool = True
+    comment: str | None = None
+    traits: tuple[Trait, ...] = ()
+    fill: str | None = None
+    """What the rows that are older than the column hold in it, if `fill_known`."""
+    fill_known: bool = False
+    changed_in: str | None = None
+    """The transaction that last changed the column, where the source shows it."""
+
+
+@dataclass(frozen=True)
+class Table:
+    id: str
+    """Lasts through a rename where the source has table ids. Elsewhere it is the name."""
+    schema: str
+    name: str
+    columns: tuple[Column, ...]
+    key: tuple[str, ...] = ()
+    """Column ids."""
+    logged: tuple[str, ...] = ()
+    """Ids of the columns whose old values the log gives whenever they change."""
+    comment: str | None = None
+    constraints: tuple[str, ...] = ()
+    """Unique, foreign-key and check constraints, in words. Recorded, never enforced."""
+    wildcard: bool = True
+    """False for what must be named outright, such as a view or a partition."""
+    unlogged: str | None = None
+    """What it is, if the log never shows its changes: "a view"."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """The fingerprint: whatever else betrays a change of values. JSON, and read by the source alone."""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+    @property
+    def key_columns(self) -> list[Column]:
+        return [self.column(id_) for id_ in self.key]
+
+    @property
+    def keys_logged(self) -> bool:
+        """Whether changed keys are enough to follow it. If not, it is compared whole."""
+        return bool(self.key) and set(self.key) <= set(self.logged)
+
+    def column(self, id_: str) -> Column:
+        return next(column for column in self.columns if column.id == id_)
+
+    def shape(self) -> Table:
+        """The table without what only its source can read, and without default values."""
+        columns = tuple(replace(c, fill=None, fill_known=False, changed_in=None) for c in self.columns)
+        return replace(self, columns=columns, logged=(), facts={})
+
+
+class Doubt(StrEnum):
+    """What a table's backlog can hold besides keys."""
+
+    RELOAD = "reload"
+    """Any value may have changed."""
+    TOUCHED = "touched"
+    """Some row has changed, and its key is not known."""
+    RECOUNT = "recount"
+    """An old key may be missing from the log. The row counts will show it."""
+    NEW_PART = "new_part"
+    """A partition came with rows that were never logged."""
+    LOST_PART = "lost_part"
+    """A partition left with its rows."""
+    ASKED = "asked"
+    """A person asked for a reload."""

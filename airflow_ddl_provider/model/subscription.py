@@ -1,0 +1,113 @@
+"""What the user asks for. Every mistake that needs no connection to see fails here, at DAG parse time."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, model_validator
+
+from airflow_ddl_provider.model.policy import Policy
+from airflow_ddl_provider.model.types import parse_type
+
+
+def is_wildcard(pattern: str) -> bool:
+    return "*" in pattern or "?" in pattern
+
+
+@lru_cache(maxsize=4096)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    # Not fnmatch: brackets are ordinary letters in a table's name.
+    return re.compile("".join({"*": ".*", "?": "."}.get(letter) or re.escape(letter) for letter in pattern), re.DOTALL)
+
+
+def matching(name: str, patterns: Iterable[str]) -> str | None:
+    """The first of the patterns that matches the name."""
+    return next((pattern for pattern in patterns if _compiled(pattern).fullmatch(name)), None)
+
+
+def _pattern(text: str) -> str:
+    if "." not in text and text != "*":
+        raise ValueError(f"{text!r} must be written schema.table, such as public.{text} (SQLite's schema is main)")
+    return text
+
+
+def _table_name(text: str) -> str:
+    if is_wildcard(text):
+        raise ValueError(f"{text!r} must name one table, with no wildcard")
+    return _pattern(text)
+
+
+def _type(text: str) -> str:
+    parse_type(text)
+    return text
+
+
+Name = Annotated[str, Field(min_length=1)]
+Pattern = Annotated[str, AfterValidator(_pattern)]
+Capture = Literal["log", "compare"]
+
+
+class TableOptions(BaseModel):
+    """Options of one table. They name source columns, and stay with a column or table that is renamed."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    exclude_columns: tuple[Name, ...] = ()
+    policy: Policy = Policy()
+    target_name: Name | None = None
+    column_names: dict[Name, Name] = Field(default_factory=dict)
+    key: tuple[Name, ...] | None = None
+    types: dict[Name, Annotated[str, AfterValidator(_type)]] = Field(default_factory=dict)
+    partition_by: tuple[Name, ...] = ()
+    capture: Capture | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if both := set(self.exclude_columns) & set(self.key or ()):
+            raise ValueError(f"key and exclude_columns both name {', '.join(sorted(both))}")
+        if len(set(self.key or ())) != len(self.key or ()):
+            raise ValueError("key names a column twice")
+        if len(set(self.column_names.values())) != len(self.column_names):
+            raise ValueError("column_names gives two columns the same name")
+        if self.partition_by:
+            raise ValueError("partition_by is not supported in this version; leave it out")
+        return self
+
+    @property
+    def columns(self) -> list[str]:
+        """Every source column that these options name."""
+        return list(dict.fromkeys([*self.exclude_columns, *self.column_names, *(self.key or ()), *self.types]))
+
+
+class Subscription(BaseModel):
+    """Which tables are copied from where to where, and under which policy."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=100)]
+    source_conn_id: Name
+    target_conn_id: Name
+    tables: Annotated[tuple[Pattern, ...], Field(min_length=1)]
+    exclude: tuple[Pattern, ...] = ()
+    target_schema: Name | None = None
+    policy: Policy = Policy()
+    overrides: dict[Annotated[str, AfterValidator(_table_name)], TableOptions] = Field(default_factory=dict)
+    capture: Capture | None = None
+    publication: Name | None = None
+    existing: Literal["error", "use", "replace"] = "error"
+    schema_archive_dir: Path | None = None
+    max_lag: Annotated[timedelta, Field(gt=timedelta(0))] = timedelta(hours=1)
+    max_parallel_reads: PositiveInt = 4
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.source_conn_id == self.target_conn_id and not self.target_schema:
+            raise ValueError("source_conn_id and target_conn_id are the same, so target_schema must be given")
+        if self.publication:
+            raise ValueError("publication is not supported in this version; leave it out to read through test_decoding")
+        return self

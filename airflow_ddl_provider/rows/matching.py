@@ -1,0 +1,90 @@
+"""Finding equal rows or keys in two sets of batches, in bounded memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ddl_provider.model.layout import Slot
+from airflow_ddl_provider.model.types import Kind, Type
+from airflow_ddl_provider.rows.spool import Spool
+from airflow_ddl_provider.rows.values import STRING, typed
+
+IMAGE = "image"
+BUCKET_BYTES = 128 << 20
+
+_BINARY = pa.large_binary()
+_NOTHING = pa.scalar(b"", _BINARY)
+
+
+def image(columns: Sequence[pa.Array]) -> pa.Array:
+    """One byte string per row, equal exactly where all the columns are: NULL equals NULL, and NaN equals NaN."""
+    parts = []
+    for column in columns:
+        if pa.types.is_temporal(column.type):
+            column = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
+        if not (pa.types.is_large_binary(column.type) or pa.types.is_fixed_size_binary(column.type)):
+            column = column.cast(pa.large_string())
+        value = column.cast(_BINARY)
+        length = pc.binary_length(value).cast(pa.large_string()).cast(_BINARY)
+        parts += [length.fill_null(_NOTHING), value.fill_null(_NOTHING)]
+    return pc.binary_join_element_wise(*parts, pa.scalar(b":", _BINARY))
+
+
+def comparable(values: pa.Array, type_: Type) -> pa.Array:
+    """Databases spell one floating-point number in different ways."""
+    return typed(values, type_).values if type_.kind == Kind.FLOAT and values.type == STRING else values
+
+
+def with_image(batch: pa.RecordBatch, slots: Sequence[Slot]) -> pa.RecordBatch:
+    return batch.append_column(IMAGE, image([comparable(batch[slot.label], slot.type) for slot in slots]))
+
+
+def distinct(table: pa.Table) -> pa.Table:
+    return table.group_by(table.column_names, use_threads=False).aggregate([]).select(table.column_names)
+
+
+def numbered(images: pa.Array) -> pa.Array:
+    """Images that tell the first of several equal rows from the second, so that multisets can be compared."""
+    occurrence = pc.subtract(pc.rank(images, tiebreaker="first"), pc.rank(images, tiebreaker="min"))
+    return image([images, occurrence])
+
+
+def buckets(
+    left: Iterable[pa.RecordBatch], right: Iterable[pa.RecordBatch]
+) -> Iterator[tuple[pa.RecordBatch | None, pa.RecordBatch | None]]:
+    """Split two inputs, each with an IMAGE column, into pairs that fit in memory. Equal images share a pair."""
+    sides = Spool(left), Spool(right)
+    rows, pieces = sum(side.rows for side in sides), sum(side.bytes for side in sides) // BUCKET_BYTES + 1
+    bounds: list[bytes] = []
+    if pieces > 1:
+        step = max(1, rows // (pieces * 200))
+        sample = sorted(value for side in sides for batch in side for value in batch[IMAGE][::step].to_pylist())
+        bounds = sorted({sample[len(sample) * index // pieces] for index in range(1, pieces)})
+    for low, high in pairwise([None, *bounds, None]):
+        yield _between(sides[0], low, high), _between(sides[1], low, high)
+
+
+def _between(side: Spool, low: bytes | None, high: bytes | None) -> pa.RecordBatch | None:
+    batches = []
+    for batch in side:
+        if low is not None:
+            batch = batch.filter(pc.greater_equal(batch[IMAGE], pa.scalar(low, _BINARY)))
+        if high is not None:
+            batch = batch.filter(pc.less(batch[IMAGE], pa.scalar(high, _BINARY)))
+        if batch.num_rows:
+            batches.append(batch)
+    return pa.concat_batches(batches) if batches else None
+
+
+def unmatched(side: pa.RecordBatch | None, other: pa.RecordBatch | None) -> pa.RecordBatch | None:
+    """The rows of one bucket that are left when each row of the other has cancelled one equal row."""
+    if side is None or other is None:
+        return side
+    mine, theirs = side[IMAGE], other[IMAGE]
+    if len(pc.unique(mine)) < len(mine):
+        mine, theirs = numbered(mine), numbered(theirs)
+    return side.filter(pc.invert(pc.is_in(mine, theirs)))

@@ -1,0 +1,50 @@
+"""Batches that wait between being read and being written."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+import pyarrow as pa
+
+MEMORY_BYTES = 4 << 20
+
+
+class Spool:
+    """Holds a few batches in memory and the rest in a temporary file. It can be read any number of times.
+
+    The file has no name, so it vanishes with the process however that ends.
+    """
+
+    def __init__(self, batches: Iterable[pa.RecordBatch] = ()) -> None:
+        self.rows = 0
+        self.bytes = 0
+        self._held: list[pa.RecordBatch] = []
+        self._spilled: list[tuple[pa.Schema, int, int]] = []
+        self._file: IO[bytes] | None = None
+        for batch in batches:
+            self.add(batch)
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        if not batch.num_rows:
+            return
+        self.rows += batch.num_rows
+        self.bytes += batch.nbytes
+        if self.bytes <= MEMORY_BYTES:
+            self._held.append(batch)
+            return
+        self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the spool
+        offset = self._file.seek(0, 2)
+        self._spilled.append((batch.schema, offset, self._file.write(batch.serialize())))
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        yield from self._held
+        for schema, offset, length in self._spilled:
+            assert self._file is not None
+            self._file.seek(offset)
+            yield pa.ipc.read_record_batch(pa.py_buffer(self._file.read(length)), schema)
+
+    def __del__(self) -> None:
+        if self._file:
+            self._file.close()

@@ -1,0 +1,191 @@
+"""Tables and their fingerprints, in a fixed number of queries.
+
+Only raw catalogs are read: `pg_get_expr`, `pg_get_constraintdef`, `pg_partition_tree` and `information_schema` wait
+for a locked table, and do not all keep to the snapshot.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from psycopg.rows import namedtuple_row
+
+from airflow_ddl_provider.drivers.postgres import Connection
+from airflow_ddl_provider.model.schema import Column, Table, Trait
+from airflow_ddl_provider.model.types import Kind
+from airflow_ddl_provider.sources.postgres.types import Types
+
+_UNLOGGED_KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
+
+_LISTING = """
+SELECT c.oid, n.nspname, c.relname, c.relkind IN ('r', 'p') AND NOT c.relispartition
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
+"""
+
+_RELATIONS = """
+WITH RECURSIVE tree AS (
+    SELECT oid AS root, oid, relkind, '' AS attached FROM pg_class WHERE oid = ANY (%(oids)s::oid[])
+    UNION ALL
+    SELECT t.root, c.oid, c.relkind, t.attached || '/' || i.xmin
+    FROM tree t JOIN pg_inherits i ON i.inhparent = t.oid JOIN pg_class c ON c.oid = i.inhrelid
+    WHERE t.relkind = 'p' AND NOT i.inhdetachpending
+)
+SELECT t.root, t.oid, t.attached, n.nspname, c.relname, c.relkind, c.relpersistence, c.relreplident, c.relfilenode,
+    c.relispartition, c.xmin::text AS class_xmin, y.xmin::text AS type_xmin, n.xmin::text AS schema_xmin,
+    (SELECT description FROM pg_description WHERE objoid = c.oid AND classoid = 1259 AND objsubid = 0) AS comment,
+    (SELECT json_agg(json_build_object(
+        'oid', i.indexrelid, 'primary', i.indisprimary, 'immediate', i.indimmediate, 'identity', i.indisreplident,
+        'columns', (SELECT array_agg(a.attname ORDER BY k.n)
+            FROM unnest(i.indkey::int2[]) WITH ORDINALITY k(attnum, n)
+            JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum WHERE k.n <= i.indnkeyatts)))
+     FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid AND (i.indisprimary OR i.indisreplident)) AS indexes,
+    (SELECT json_object_agg(attname, array_to_string(attmissingval, ''))
+     FROM pg_attribute WHERE attrelid = c.oid AND atthasmissing AND NOT attisdropped) AS missing
+FROM tree t JOIN pg_class c ON c.oid = t.oid JOIN pg_namespace n ON n.oid = c.relnamespace
+JOIN pg_type y ON y.oid = c.reltype
+ORDER BY t.oid
+"""
+
+_COLUMNS = """
+SELECT a.attrelid, a.attnum, a.attname, a.atttypid, format_type(a.atttypid, a.atttypmod) AS spelling,
+    a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = a.attrelid AND k.contype = 'n'
+        AND NOT k.convalidated AND k.conkey[1] = a.attnum) AS not_null,
+    a.xmin::text AS xmin, d.description,
+    CASE WHEN a.attgenerated = 'v' THEN
+        (SELECT oid FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum) END AS expression
+FROM pg_attribute a
+LEFT JOIN pg_description d ON d.objoid = a.attrelid AND d.classoid = 1259 AND d.objsubid = a.attnum
+WHERE a.attrelid = ANY (%(oids)s::oid[]) AND a.attnum > 0 AND NOT a.attisdropped
+ORDER BY a.attrelid, a.attnum
+"""
+
+_CONSTRAINTS = """
+SELECT k.conrelid, k.conname || ': '
+    || CASE k.contype WHEN 'u' THEN 'UNIQUE' WHEN 'f' THEN 'FOREIGN KEY' ELSE 'CHECK' END || ' ('
+    || coalesce((SELECT string_agg(a.attname, ', ' ORDER BY c.n) FROM unnest(k.conkey) WITH ORDINALITY c(attnum, n)
+        JOIN pg_attribute a ON a.attrelid = k.conrelid AND a.attnum = c.attnum), '') || ')'
+    || coalesce((SELECT ' REFERENCES ' || relname FROM pg_class WHERE oid = k.confrelid), '') AS text
+FROM pg_constraint k
+WHERE k.conrelid = ANY (%(oids)s::oid[]) AND k.contype IN ('u', 'f', 'c') AND k.conparentid = 0
+ORDER BY k.conname
+"""
+
+
+def database_id(connection: Connection) -> str:
+    """Part of every table's id, because an OID means nothing in another database."""
+    [(id_,)] = connection.execute(
+        "SELECT system_identifier || '/' || d.oid FROM pg_control_system(), pg_database d "
+        "WHERE d.datname = current_database()"
+    )
+    return str(id_)
+
+
+def oid_of(table: Table) -> int:
+    return int(table.id.rpartition("/")[2])
+
+
+def listing(connection: Connection, database: str) -> list[Table]:
+    return [
+        Table(f"{database}/{oid}", schema, name, (), wildcard=wildcard)
+        for oid, schema, name, wildcard in connection.execute(_LISTING)
+    ]
+
+
+def describe(connection: Connection, database: str, oids: Sequence[int]) -> list[Table]:
+    def grouped(query: str) -> dict[int, list[Any]]:
+        groups = defaultdict(list)
+        for row in connection.cursor(row_factory=namedtuple_row).execute(query, {"oids": list(oids)}):
+            groups[row[0]].append(row)
+        return groups
+
+    relations, columns, constraints = grouped(_RELATIONS), grouped(_COLUMNS), grouped(_CONSTRAINTS)
+    types = Types(connection, {column.atttypid for group in columns.values() for column in group})
+    return [
+        replace(
+            _table(f"{database}/{oid}", tree, columns[oid], types),
+            constraints=tuple(constraint.text for constraint in constraints[oid]),
+        )
+        for oid, tree in relations.items()
+    ]
+
+
+def _table(id_: str, tree: Sequence[Any], attributes: Sequence[Any], types: Types) -> Table:
+    root = next(relation for relation in tree if relation.oid == relation.root)
+    leaves = [relation for relation in tree if relation.relkind != "p"]
+    ids = {attribute.attname: str(attribute.attnum) for attribute in attributes}
+    indexes = sorted(root.indexes or (), key=lambda index: not index["primary"])
+    logged = set(ids)
+    for leaf in leaves:
+        if leaf.relreplident != "f":
+            logged &= set(_identity(leaf).get("columns", ()))
+    columns, forms, casts = [], {}, {}
+    for attribute in attributes:
+        column_id, resolved = ids[attribute.attname], types.resolve(attribute.atttypid, attribute.spelling)
+        fills = {(leaf.missing or {}).get(attribute.attname) for leaf in leaves} or {None}
+        fill_known = len(fills) == 1 and not attribute.expression and root.relkind in "rp"
+        traits = [Trait.DISTINCT] if resolved.domain else []
+        traits += [Trait.LARGE_OBJECT] if resolved.type.kind == Kind.BYTES else []
+        columns.append(
+            Column(
+                id=column_id,
+                name=attribute.attname,
+                type=resolved.type,
+                # A foreign table's NOT NULL is a claim that nothing enforces.
+                nullable=not attribute.not_null or any(leaf.relkind == "f" for leaf in leaves),
+                comment=attribute.description,
+                traits=tuple(traits),
+                fill=fills.pop() if fill_known else None,
+                fill_known=fill_known,
+                changed_in=attribute.xmin,
+            )
+        )
+        casts[column_id] = [resolved.cast, resolved.operators]
+        if form := resolved.form | ({"expression": str(attribute.expression)} if attribute.expression else {}):
+            forms[column_id] = form
+    return Table(
+        id=id_,
+        schema=root.nspname,
+        name=root.relname,
+        columns=tuple(columns),
+        key=tuple(ids[name] for name in indexes[0]["columns"]) if indexes else (),
+        logged=tuple(id_ for name, id_ in ids.items() if name in logged),
+        comment=root.comment,
+        wildcard=root.relkind in "rp" and not root.relispartition,
+        unlogged=next(filter(None, (_unlogged(leaf, root) for leaf in leaves)), None),
+        facts={
+            "kind": root.relkind,
+            "leaves": {str(leaf.oid): _leaf(leaf) for leaf in leaves},
+            "forms": forms,
+            "casts": casts,
+        },
+    )
+
+
+def _identity(leaf: Any) -> dict[str, Any]:
+    """The index whose old values the log gives. A deferrable primary key is not one."""
+    for index in leaf.indexes or ():
+        if {"d": index["primary"] and index["immediate"], "i": index["identity"]}.get(leaf.relreplident):
+            return dict(index)
+    return {}
+
+
+def _leaf(leaf: Any) -> dict[str, Any]:
+    return {
+        "schema": leaf.nspname,
+        "name": leaf.relname,
+        "filenode": leaf.relfilenode,
+        "attached": leaf.attached,
+        "type_xmin": leaf.type_xmin,
+        "class_xmin": leaf.class_xmin,
+        "schema_xmin": leaf.schema_xmin,
+        "identity": f"{leaf.relreplident}{_identity(leaf).get('oid', '')}",
+    }
+
+
+def _unlogged(leaf: Any, root: Any) -> str | None:
+    what = "an unlogged table" if leaf.relpersistence == "u" else _UNLOGGED_KINDS.get(leaf.relkind)
+    return f"a table with {what} as a partition" if what and leaf is not root else what

@@ -1,0 +1,63 @@
+"""Keys out of `test_decoding` entries.
+
+An entry holds a whole row, perhaps of a table that we may not even SELECT. Nothing of one but its key may leave this
+module, not even in an exception. Names and values can hold any character, so entries are tokenised from their start.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+_NAME = rb"(?:" + _QUOTED + rb"|[a-z0-9_]++)"
+_HEAD = re.compile(rb"table (" + _NAME + rb")\.(" + _NAME + rb"): (INSERT|UPDATE|DELETE):( old-key:)?")
+_FIELD = re.compile(
+    rb" (" + _NAME + rb")\[((?:" + _QUOTED + rb'|[^"\[\]]++|\[\])++)\]:' + rb"(B?'(?:[^']++|'')*+'|[^ ']++)(?= |\Z)"
+)
+_NEW_TUPLE = b" new-tuple:"
+_UNCHANGED = b"unchanged-toast-datum"
+_BARE = {b"true": b"t", b"false": b"f"}
+
+Key = tuple[bytes, ...]
+
+head = _HEAD.match
+"""Matches an entry that changes a row. Its groups: schema and table as logged, the operation, `old-key:` if there."""
+
+
+def unquoted(name: bytes) -> bytes:
+    return name[1:-1].replace(b'""', b'"') if name.startswith(b'"') else name
+
+
+def keys(entry: bytes, start: re.Match[bytes], columns: Sequence[bytes]) -> list[Key] | None:
+    """The old and the new key of an entry, or None if it does not show them for certain."""
+    has_old = start[4] is not None
+    first, at = _image(entry, start.end(), columns, whole=has_old)
+    if len(first) < len(columns) or _UNCHANGED in first.values() or b"null" in first.values():
+        return None
+    images = [first]
+    if has_old:
+        if not entry.startswith(_NEW_TUPLE, at):
+            return None
+        second, _ = _image(entry, at + len(_NEW_TUPLE), columns, whole=False)
+        if len(second) < len(columns) or b"null" in second.values():
+            return None
+        images.append({name: first[name] if value == _UNCHANGED else value for name, value in second.items()})
+    return [tuple([_text(image[name]) for name in columns]) for image in images]
+
+
+def _image(entry: bytes, at: int, columns: Sequence[bytes], whole: bool) -> tuple[dict[bytes, bytes], int]:
+    found = {}
+    while field := _FIELD.match(entry, at):
+        at = field.end()
+        if (name := unquoted(field[1])) in columns:
+            found[name] = field[3]
+            if not whole and len(found) == len(columns):
+                break
+    return found, at
+
+
+def _text(value: bytes) -> bytes:
+    if value.endswith(b"'"):
+        return value[value.index(b"'") + 1 : -1].replace(b"''", b"'")
+    return _BARE.get(value, value)

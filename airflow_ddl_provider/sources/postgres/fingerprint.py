@@ -1,0 +1,47 @@
+"""What two fingerprints of a table betray of changes that log no row, or that make its log entries unsafe."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow_ddl_provider.model.schema import Doubt, Table
+from airflow_ddl_provider.sources.base import Note
+
+_REWRITTEN = "the table was truncated or rewritten (by TRUNCATE, ALTER TABLE, VACUUM FULL or CLUSTER)"
+_RENAMED = "the table was renamed, moved or given another owner, so log entries may bear another name"
+
+
+def doubts(before: Table, now: Table) -> list[Note]:
+    forms = now.facts["forms"]
+    notes = [
+        Note(Doubt.RELOAD, f"the type of column {column.name} was altered, and with it the text of values", column.id)
+        for column in now.columns
+        if not before.facts["forms"].get(column.id, {}).items() <= forms.get(column.id, {}).items()
+    ]
+    old, new = before.facts["leaves"], now.facts["leaves"]
+    intact = {oid for oid in old.keys() & new.keys() if not _break(old[oid], new[oid])}
+    if now.facts["kind"] != "p":
+        return notes + [Note(Doubt.RELOAD, _break(old[oid], new[oid])) for oid in new.keys() - intact]
+    if old and not intact:
+        return [*notes, Note(Doubt.RELOAD, "every partition was replaced, truncated or rewritten")]
+    notes += [Note(Doubt.NEW_PART, oid) for oid in sorted(new.keys() - intact)]
+    if old.keys() - intact:
+        notes.append(Note(Doubt.LOST_PART, "a partition was detached, dropped or truncated"))
+    return notes
+
+
+def _break(old: dict[str, Any], new: dict[str, Any]) -> str:
+    if (old["filenode"], old["attached"]) != (new["filenode"], new["attached"]):
+        return _REWRITTEN
+    return _RENAMED if old["type_xmin"] != new["type_xmin"] else ""
+
+
+def moved(before: Table, now: Table, fact: str) -> bool:
+    old, new = before.facts["leaves"], now.facts["leaves"]
+    return any(old[oid][fact] != new[oid][fact] for oid in old.keys() & new.keys())
+
+
+def entries_unsafe(before: Table, now: Table) -> bool:
+    """Whether an entry logged between the two may name the key's columns differently, or lack its old values."""
+    keys = [[column.changed_in for column in table.key_columns] for table in (before, now)]
+    return keys[0] != keys[1] or not before.keys_logged or moved(before, now, "identity")

@@ -1,0 +1,161 @@
+"""The replication slot: making it, proving that it is still the same, and moving it on."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import uuid
+from dataclasses import dataclass
+
+import psycopg
+
+from airflow_ddl_provider.drivers import literal, quote
+from airflow_ddl_provider.drivers.postgres import Connection
+from airflow_ddl_provider.model.errors import Problem, Retry, SetupError
+from airflow_ddl_provider.sources.base import Position
+
+PLUGIN = "test_decoding"
+PEEK_FAILURES = ("54000", "53400")
+"""A value too large to decode, and temp_file_limit: the same peek would fail for ever."""
+
+
+def lsn_text(lsn: int) -> str:
+    return literal(f"{lsn >> 32:X}/{lsn & 0xFFFFFFFF:X}")
+
+
+@dataclass(frozen=True)
+class Marker:
+    """A message of ours in the log. Whatever committed before it, even asynchronously, is on disk."""
+
+    lsn: int
+    text: str
+    xid: int
+
+
+class Slot:
+    def __init__(self, connection: Connection, subscription: str) -> None:
+        self.connection = connection
+        # A slot's name is unique in the server, not in the database.
+        digest = hashlib.sha256(f"{connection.info.dbname}/{subscription}".encode()).hexdigest()[:8]
+        self.name = f"ddl_{re.sub('[^a-z0-9]', '_', subscription.lower())[:48]}_{digest}"
+
+    def obstacles(self) -> list[Problem]:
+        """What keeps this role from having a slot here."""
+        [(level, standby, role, may, version)] = self.connection.execute(
+            "SELECT current_setting('wal_level'), pg_is_in_recovery(), rolname, rolsuper OR rolreplication OR EXISTS "
+            "(SELECT FROM pg_roles r WHERE r.rolname = 'rds_replication' AND pg_has_role(r.oid, 'USAGE')), "
+            "current_setting('server_version_num')::int FROM pg_roles WHERE rolname = current_user"
+        )
+        instead = "Or set capture='compare' to read whole tables instead."
+        checks = [
+            (
+                level != "logical",
+                f"The source's wal_level is {level}, and reading its log needs logical.",
+                f"Run ALTER SYSTEM SET wal_level = logical; and restart the server. {instead}",
+            ),
+            (not may, f"Role {role} may not read the source's log.", f"Run ALTER ROLE {quote(role)} REPLICATION;"),
+            (standby, "The source is a standby, whose log we cannot mark.", f"Connect to the primary. {instead}"),
+            (version < 140000, "The source is older than PostgreSQL 14.", "Upgrade it."),
+        ]
+        return [SetupError(cause, remedy) for failed, cause, remedy in checks if failed]
+
+    def _identity(self) -> str:
+        for obstacle in self.obstacles():
+            raise obstacle
+        [(identity,)] = self.connection.execute(
+            "SELECT system_identifier || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8) FROM pg_control_system()"
+        )
+        return f"{identity}/{self.name}"
+
+    def _state(self) -> tuple[int, str] | None:
+        found = self.connection.execute(
+            "SELECT confirmed_flush_lsn - '0/0', wal_status FROM pg_replication_slots WHERE slot_name = %s",
+            (self.name,),
+        ).fetchone()
+        return (int(found[0] or 0), found[1]) if found else None
+
+    def lost(self, position: Position) -> str | None:
+        if position.get("identity") != self._identity():
+            return "the source is another server or database, or was restored or promoted"
+        if (state := self._state()) is None:
+            return f"the replication slot {self.name} is gone"
+        confirmed, status = state
+        if status == "lost":
+            return f"the server invalidated the replication slot {self.name}, which retained too much log"
+        if confirmed > position["lsn"]:
+            return f"the replication slot {self.name} was recreated, or read by someone else"
+        # A slot falls back when the server crashes, and when it is restored. Only then is our last marker gone.
+        if confirmed < position["lsn"] and not self._holds(Marker(**position["marker"])):
+            return "the source was restored to an earlier state"
+        return None
+
+    def _holds(self, marker: Marker) -> bool:
+        try:
+            [(found,)] = self.connection.execute(
+                f"SELECT count(*) FROM {self.peek(marker.lsn, None)} "
+                f"WHERE lsn = {lsn_text(marker.lsn)} AND position({literal(marker.text)}::bytea IN data) > 0".encode()
+            )
+        except psycopg.Error as error:
+            if error.sqlstate not in PEEK_FAILURES:
+                raise
+            return False
+        return bool(found)
+
+    def start(self) -> Position:
+        identity = self._identity()
+        self.drop()
+        try:
+            with self.connection.transaction():
+                self.connection.execute("SET LOCAL lock_timeout = '20s'")
+                [(lsn,)] = self.connection.execute(
+                    "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot(%s, %s)", (self.name, PLUGIN)
+                )
+        except psycopg.errors.LockNotAvailable:
+            raise Retry(
+                "The replication slot cannot be created while a transaction that has written stays open at the source.",
+                "Let that transaction end.",
+            ) from None
+        except psycopg.errors.ConfigurationLimitExceeded:
+            raise SetupError(
+                "The source has no free replication slot.",
+                "Drop an unused one, or raise max_replication_slots and restart the server.",
+            ) from None
+        except psycopg.errors.UndefinedFile:
+            raise SetupError(f"The source has no {PLUGIN} plugin.", "Install PostgreSQL's contrib package.") from None
+        return {"identity": identity, "lsn": int(lsn), "marker": vars(self.mark()), "seen": None, "loose_until": 0}
+
+    def mark(self) -> Marker:
+        text = uuid.uuid4().hex
+        with self.connection.transaction():
+            # Having a transaction id makes the commit flush the log.
+            self.connection.execute("SET LOCAL synchronous_commit = local")
+            [(xid, lsn)] = self.connection.execute(
+                "SELECT pg_current_xact_id()::text, "
+                "pg_logical_emit_message(false, 'airflow-ddl-provider', %s::text) - '0/0'",
+                (text,),
+            )
+        return Marker(int(lsn), text, int(xid))
+
+    def peek(self, upto: int, entries: int | None) -> str:
+        """A FROM item. It is the binary function, because other people's messages can hold any bytes."""
+        return (
+            f"pg_logical_slot_peek_binary_changes({literal(self.name)}, {lsn_text(upto)}, {entries or 'NULL'}, "
+            "'include-xids', '0')"
+        )
+
+    def advance(self, lsn: int) -> None:
+        self.connection.execute(
+            f"SELECT pg_replication_slot_advance(slot_name, {lsn_text(lsn)}) FROM pg_replication_slots "
+            f"WHERE slot_name = {literal(self.name)} AND confirmed_flush_lsn < {lsn_text(lsn)}".encode()
+        )
+
+    def drop(self) -> None:
+        self.connection.execute(
+            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s", (self.name,)
+        )
+
+    def retained_bytes(self) -> int | None:
+        found = self.connection.execute(
+            "SELECT pg_current_wal_lsn() - restart_lsn FROM pg_replication_slots WHERE slot_name = %s", (self.name,)
+        ).fetchone()
+        return int(found[0]) if found and found[0] is not None else None

@@ -1,0 +1,203 @@
+"""Reading tables in a REPEATABLE READ transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ddl_provider.drivers import literal, postgres, quote
+from airflow_ddl_provider.model.errors import Problem, ReloadNeeded, Retry, Trouble
+from airflow_ddl_provider.model.schema import Column, Table
+from airflow_ddl_provider.rows.values import join, string
+from airflow_ddl_provider.sources.base import Bound, Keys, Parts, Piece, Position, Range, Selection, Size, Snapshot
+from airflow_ddl_provider.sources.postgres import catalog
+from airflow_ddl_provider.sources.postgres.log import LogReader
+
+if TYPE_CHECKING:
+    from airflow_ddl_provider.sources.postgres.source import PostgresSource
+
+_SAMPLE_PAGES = 2_000
+_PAGE_BYTES = 8_192
+
+
+def denied(table: Table, role: str, hidden_rows: bool = False) -> Trouble:
+    if hidden_rows:
+        return Trouble(
+            f"Row-level security may hide rows of {table.full_name} from role {role}.",
+            f"Run ALTER ROLE {quote(role)} BYPASSRLS;",
+        )
+    return Trouble(
+        f"Role {role} may not read {table.full_name}.",
+        f"Run GRANT SELECT ON {quote(table.schema, table.name)} TO {quote(role)}; "
+        f"and, if it is missing too, GRANT USAGE ON SCHEMA {quote(table.schema)} TO {quote(role)};",
+    )
+
+
+def _from(table: Table) -> str:
+    # ONLY leaves out inheritance children, which are tables of their own. Partitions are read through their root,
+    # because a grant on it does not cover them.
+    return f"{'' if table.facts['kind'] == 'p' else 'ONLY '}{quote(table.schema, table.name)} t"
+
+
+class PostgresSnapshot(Snapshot):
+    def __init__(self, source: PostgresSource, connection: postgres.Connection) -> None:
+        self.source = source
+        self.connection = connection
+        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        [(self.visible,)] = connection.execute("SELECT pg_current_snapshot()::text")
+        self.database = catalog.database_id(connection)
+
+    def listing(self) -> list[Table]:
+        with self.source.errors():
+            return catalog.listing(self.connection, self.database)
+
+    def describe(self, tables: Sequence[Table], known: Mapping[str, Table]) -> list[Table]:
+        with self.source.errors():
+            return catalog.describe(self.connection, self.database, [catalog.oid_of(table) for table in tables])
+
+    def changes(self, position: Position, watched: Sequence[tuple[Table, Table]]) -> Iterator[Piece]:
+        with self.source.errors():
+            yield from LogReader(self.source.slot, self.visible, position, watched).pieces()
+
+    @contextmanager
+    def _reading(self, table: Table, by_key: bool = False) -> Iterator[None]:
+        """Holds the table's lock only for this read, and proves afterwards that it was the snapshot's table.
+
+        After a later rewrite or TRUNCATE the old snapshot reads no rows, with no error; names and enum labels are
+        always looked up as they are now.
+        """
+        try:
+            self.connection.execute("SAVEPOINT reading")
+            try:
+                yield
+                self._require_unchanged(table)
+            finally:
+                if not self.connection.closed:
+                    self.connection.execute("ROLLBACK TO reading; RELEASE reading")
+        except psycopg.Error as error:
+            raise self._explained(error, table, by_key) from None
+
+    def _require_unchanged(self, table: Table) -> None:
+        with self.source.errors():
+            fresh = catalog.describe(self.source.side, self.database, [catalog.oid_of(table)])
+        if [replace(now, key=table.key, constraints=table.constraints) for now in fresh] != [table]:
+            raise Retry(f"{table.full_name} was altered while it was being read.")
+
+    def _explained(self, error: psycopg.Error, table: Table, by_key: bool) -> Problem:
+        if self.source.gave_way:
+            return Retry(f"We stopped reading {table.full_name} to let a migration at the source go ahead.")
+        if postgres.is_passing(error):
+            return Retry(f"{table.full_name} cannot be read now: {postgres.describe(error)}.")
+        self._require_unchanged(table)
+        words = postgres.describe(error)
+        if error.sqlstate == "42501":
+            trouble = denied(table, self.connection.info.user, error.diag.source_function == "check_enable_rls")
+            return Trouble(f"{trouble.cause} The server says: {words}.", trouble.remedy)
+        if by_key and isinstance(error, psycopg.DataError):
+            return ReloadNeeded("a logged key is no longer a value of the key's type")
+        return Trouble(f"The source cannot read {table.full_name}: {words}.", "Mend that, or exclude the table.")
+
+    def rows(self, table: Table, columns: Sequence[Column], selection: Selection = None) -> Iterator[pa.RecordBatch]:
+        with self._reading(table, by_key=isinstance(selection, Keys)):
+            names = ", ".join(f"t.{quote(column.name)}" for column in columns)
+            for condition in self._conditions(table, selection):
+                query = f"SELECT {names} FROM {_from(table)} WHERE {condition}"
+                yield from postgres.copy_out(self.connection, query, [column.id for column in columns])
+
+    def _conditions(self, table: Table, selection: Selection) -> Iterator[str]:
+        match selection:
+            case Keys(keys):
+                yield _among(table, keys)
+            case Range():
+                yield _within(table, selection)
+            case Parts(parts):
+                for oid in (int(part) for part in parts if part in table.facts["leaves"]):
+                    # The partition's bounds spare the server the other partitions.
+                    [(bounds,)] = self.connection.execute("SELECT pg_get_partition_constraintdef(%s::oid)", (oid,))
+                    yield f"t.tableoid = {oid} AND ({bounds or 'true'})"
+            case None:
+                yield "true"
+
+    def _number(self, query: str) -> int:
+        [(number,)] = self.connection.execute(query.encode())
+        return int(number or 0)
+
+    def count(self, table: Table) -> int:
+        with self._reading(table):
+            return self._number(f"SELECT count(*) FROM {_from(table)}")
+
+    def measure(self, table: Table) -> Size:
+        with self._reading(table):
+            leaves = f"FROM unnest('{{{','.join(table.facts['leaves'])}}}'::oid[]) leaf"
+            heap = self._number(f"SELECT sum(pg_relation_size(leaf)) {leaves}")
+            share = min(1, _SAMPLE_PAGES * _PAGE_BYTES / max(heap, 1)) if not table.unlogged else 1
+            rows = self._number(f"SELECT count(*) FROM {_from(table)}{_sample(share)}")
+            return Size(round(rows / share), self._number(f"SELECT sum(pg_table_size(leaf)) {leaves}"))
+
+    def split(self, table: Table, size: Size, pieces: int) -> list[Bound]:
+        columns = _ordering(table)
+        values = ", ".join(_value(table, column) for column in columns)
+        present = " AND ".join(f"t.{quote(column.name)} IS NOT NULL" for column in columns)
+        # Whole pages are sampled, and neighbours on a page are often neighbours in the key: take many of them.
+        share = min(1, 50 * pieces * _PAGE_BYTES / max(size.bytes, 1) + 1_000 / max(size.rows, 1))
+        order = ", ".join(str(n + 1) for n in range(len(columns)))
+        query = f"SELECT DISTINCT {values} FROM {_from(table)}{_sample(share)} WHERE {present} ORDER BY {order}"
+        with self._reading(table):
+            batches = list(postgres.copy_out(self.connection, query, [column.id for column in columns]))
+        if not batches:
+            return []
+        sample = pa.Table.from_batches(batches)
+        picks = sorted({len(sample) * n // pieces for n in range(1, pieces)} - {0})
+        return [tuple(row.values()) for row in sample.take(pa.array(picks, pa.int64())).to_pylist()]
+
+
+def _sample(share: float) -> str:
+    return f" TABLESAMPLE SYSTEM ({share * 100:.10f})" if share < 1 else ""
+
+
+def _value(table: Table, column: Column) -> str:
+    return f"t.{quote(column.name)}::{table.facts['casts'][column.id][0]}"
+
+
+def _operator(table: Table, column: Column, symbol: str) -> str:
+    return f"OPERATOR({quote(table.facts['casts'][column.id][1])}.{symbol})"
+
+
+def _among(table: Table, keys: pa.Table) -> str:
+    """A semi-join, so that two keys that the source takes for equal give their row once."""
+    arrays, tests = [], []
+    for n, column in enumerate(table.key_columns):
+        texts = keys.column(n).combine_chunks()
+        items = join(['"', pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"'), '"'])
+        listed = pc.binary_join(pa.LargeListArray.from_arrays([0, len(items)], items), string(","))[0].as_py()
+        arrays.append(f"unnest({literal('{' + listed + '}')}::text[])")
+        cast = table.facts["casts"][column.id][0]
+        tests.append(f"{_value(table, column)} {_operator(table, column, '=')} k.c{n}::{cast}")
+    names = ", ".join(f"c{n}" for n in range(len(arrays)))
+    return f"EXISTS (SELECT FROM ROWS FROM ({', '.join(arrays)}) k({names}) WHERE {' AND '.join(tests)})"
+
+
+def _ordering(table: Table) -> list[Column]:
+    """The key columns that ranges are cut by. A comparison of rows takes its operators from one schema."""
+    columns = table.key_columns
+    return columns if all(table.facts["casts"][c.id][1] == "pg_catalog" for c in columns) else columns[:1]
+
+
+def _within(table: Table, range_: Range) -> str:
+    columns = _ordering(table)
+    values = ", ".join(_value(table, column) for column in columns)
+    tests = ["true"]
+    for bound, symbol in ((range_.low, ">="), (range_.high, "<")):
+        if bound is not None:
+            casts = (table.facts["casts"][column.id][0] for column in columns)
+            constants = ", ".join(f"{literal(text)}::{cast}" for text, cast in zip(bound, casts, strict=True))
+            tests.append(f"({values}) {_operator(table, columns[0], symbol)} ({constants})")
+    # A key that the user chose may be NULL. Such a row is in no range, so the first takes it, to be refused aloud.
+    nulls = [f"t.{quote(column.name)} IS NULL" for column in columns if column.nullable and range_.low is None]
+    return " OR ".join([" AND ".join(tests), *nulls])

@@ -1,0 +1,143 @@
+"""The source's connections, and how it gives way to migrations."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+
+import psycopg
+
+from airflow_ddl_provider.drivers import postgres
+from airflow_ddl_provider.model.errors import Problem, Retry, SetupError
+from airflow_ddl_provider.model.schema import Table
+from airflow_ddl_provider.sources.base import Note, Position, Snapshot, Source
+from airflow_ddl_provider.sources.postgres import catalog, fingerprint
+from airflow_ddl_provider.sources.postgres.slot import Slot
+from airflow_ddl_provider.sources.postgres.snapshot import PostgresSnapshot, denied
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.2
+GRACE_SECONDS = 0.8
+"""How long someone may wait for us before we end our own session. Most of our reads are over by then."""
+
+_DISK_GUARDS = {
+    "max_slot_wal_keep_size": "Nothing limits the log that the slot retains while all of Airflow is down.",
+    "temp_file_limit": "Nothing limits the temporary files that decoding a huge transaction writes.",
+}
+
+
+class PostgresSource(Source):
+    has_ids = True
+    has_log = True
+    gave_way = False
+    _side: postgres.Connection | None = None
+
+    @property
+    def side(self) -> postgres.Connection:
+        """The connection that is outside the snapshot."""
+        if self._side is None or self._side.closed:
+            self._side = postgres.connect(self.endpoint)
+        return self._side
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.side, self.subscription.name)
+
+    def close(self) -> None:
+        if self._side is not None:
+            self._side.close()
+
+    @contextmanager
+    def errors(self) -> Iterator[None]:
+        """For work that concerns no one table."""
+        try:
+            yield
+        except psycopg.Error as error:
+            # An internal error here is a catalog look-up of something that was dropped after the snapshot.
+            if postgres.is_passing(error) or error.sqlstate == "XX000":
+                raise Retry(f"The source cannot be read now: {postgres.describe(error)}.") from None
+            raise SetupError(
+                f"The source (connection {self.endpoint.conn_id}) refused: {postgres.describe(error)}.",
+                "Run check() to see what is missing.",
+            ) from None
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        with self.errors():
+            connection = postgres.connect(self.endpoint)
+        ended = threading.Event()
+        self.gave_way = False
+        watcher = threading.Thread(target=self._give_way, args=(connection.info.backend_pid, ended), daemon=True)
+        watcher.start()
+        try:
+            with self.errors():
+                snapshot = PostgresSnapshot(self, connection)
+            yield snapshot
+        finally:
+            ended.set()
+            connection.close()
+            watcher.join()
+
+    def _give_way(self, pid: int, ended: threading.Event) -> None:
+        """End the snapshot's session if someone waits for it. A cancel would do nothing between two statements."""
+        if ended.wait(POLL_SECONDS):
+            return
+        try:
+            with closing(postgres.connect(self.endpoint)) as connection:
+                clear_at = time.monotonic() - POLL_SECONDS
+                while not ended.is_set():
+                    # pg_stat_activity hides other roles' waits; pg_locks does not.
+                    waiting = "SELECT FROM pg_locks WHERE NOT granted AND %s = ANY (pg_blocking_pids(pid))"
+                    if not connection.execute(waiting, (pid,)).rowcount:
+                        clear_at = time.monotonic()
+                    elif time.monotonic() - clear_at >= GRACE_SECONDS:
+                        self.gave_way = True
+                        connection.execute("SELECT pg_terminate_backend(%s)", (pid,))
+                        return
+                    ended.wait(POLL_SECONDS)
+        except (psycopg.Error, Problem) as error:
+            log.warning("Cannot watch for migrations that wait for our read: %s", error)
+
+    def doubts(self, before: Table, now: Table) -> list[Note]:
+        return fingerprint.doubts(before, now)
+
+    def log_lost(self, position: Position) -> str | None:
+        with self.errors():
+            return self.slot.lost(position)
+
+    def start_log(self) -> Position:
+        with self.errors():
+            return self.slot.start()
+
+    def confirm(self, position: Position) -> None:
+        with self.errors():
+            self.slot.advance(position["lsn"])
+
+    def drop_log(self) -> None:
+        with self.errors():
+            self.slot.drop()
+
+    def retained_bytes(self) -> int | None:
+        with self.errors():
+            return self.slot.retained_bytes()
+
+    def check(self, tables: Iterable[Table], log: bool) -> list[Problem]:
+        by_oid = {catalog.oid_of(table): table for table in tables}
+        with self.errors():
+            problems = self.slot.obstacles() if log else []
+            for oid, may_read, hidden_rows in self.side.execute(
+                "SELECT oid, has_any_column_privilege(oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'), "
+                "row_security_active(oid) FROM pg_class WHERE oid = ANY (%s::oid[])",
+                (list(by_oid),),
+            ):
+                if hidden_rows or not may_read:
+                    problems.append(denied(by_oid[oid], self.side.info.user, hidden_rows=may_read))
+            for name, cause in _DISK_GUARDS.items() if log else ():
+                if self.side.execute("SELECT WHERE current_setting(%s) = '-1'", (name,)).rowcount:
+                    remedy = f"Run ALTER SYSTEM SET {name} = '50GB'; with a size that the disk can spare, and reload."
+                    problems.append(Problem(cause, remedy))
+        return problems

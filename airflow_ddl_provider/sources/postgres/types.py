@@ -1,0 +1,92 @@
+"""What a column's type comes down to, through domains, arrays, ranges and composites."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from psycopg.rows import namedtuple_row
+
+from airflow_ddl_provider.drivers import quote
+from airflow_ddl_provider.drivers.postgres import Connection, type_of
+from airflow_ddl_provider.model.types import Kind, Type
+
+_FIRST_USER_OID = 10_000
+# Built in, but their values name objects of one database, or cannot be read back.
+_LOCAL = re.compile(r"reg|aclitem|gtsvector|pg_(?!lsn|snapshot)")
+
+_TYPES = """
+WITH RECURSIVE used(oid) AS (
+    SELECT unnest(%(oids)s::oid[])
+    UNION
+    SELECT e.oid FROM used u JOIN pg_type t ON t.oid = u.oid, LATERAL (
+        SELECT t.typbasetype UNION ALL SELECT t.typelem
+        UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+        UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)
+    ) e(oid) WHERE e.oid <> 0
+)
+SELECT t.oid, n.nspname, t.typname, t.typtype, t.typbasetype, CASE WHEN t.typcategory = 'A' THEN t.typelem END AS item,
+    CASE WHEN t.typtype = 'd' THEN format_type(t.typbasetype, t.typtypmod) END AS base_spelling,
+    (SELECT json_object_agg(oid, xmin::text) FROM pg_enum WHERE enumtypid = t.oid) AS labels,
+    (SELECT array_agg(atttypid ORDER BY attnum) FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0) AS fields,
+    (SELECT min(rngsubtype) FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)) AS subtype
+FROM used u JOIN pg_type t ON t.oid = u.oid JOIN pg_namespace n ON n.oid = t.typnamespace
+"""
+
+
+@dataclass(frozen=True)
+class Resolved:
+    type: Type
+    domain: bool
+    cast: str
+    """The qualified name of the type under any domains."""
+    operators: str
+    """The schema that holds its comparisons, which an extension's type does not keep in pg_catalog."""
+    form: dict[str, str]
+    """Catalog facts on which the text of stored values depends. A new entry changes no value; a changed one may."""
+
+
+class Types:
+    def __init__(self, connection: Connection, oids: Collection[int]) -> None:
+        rows = connection.cursor(row_factory=namedtuple_row).execute(_TYPES, {"oids": list(oids)})
+        self._by_oid: dict[int, Any] = {row[0]: row for row in rows}
+        self._resolved: dict[tuple[int, str], Resolved] = {}
+
+    def resolve(self, oid: int, spelling: str) -> Resolved:
+        if (oid, spelling) not in self._resolved:
+            base = self._by_oid[oid]
+            while base.typtype == "d":
+                base = self._by_oid[base.typbasetype]
+            builtin = self._builtin(oid, spelling)
+            self._resolved[oid, spelling] = Resolved(
+                type=type_of(builtin) if builtin else Type(Kind.OTHER),
+                domain=base.oid != oid,
+                cast=quote(base.nspname, base.typname),
+                operators=base.nspname if base.typtype == "b" and not base.item else "pg_catalog",
+                form=self._form(oid),
+            )
+        return self._resolved[oid, spelling]
+
+    def _builtin(self, oid: int, spelling: str) -> str | None:
+        """The spelling of the built-in type that holds these values unchanged, if there is one."""
+        row = self._by_oid[oid]
+        if row.typtype == "d":
+            return self._builtin(row.typbasetype, row.base_spelling)
+        if oid < _FIRST_USER_OID:
+            return None if _LOCAL.match(spelling) else spelling
+        if row.item and (item := self._builtin(row.item, "")) and not item.endswith("[]"):
+            return f"{item}[]"
+        return None
+
+    def _form(self, oid: int) -> dict[str, str]:
+        row = self._by_oid.get(oid)
+        if row is None or oid < _FIRST_USER_OID:
+            return {}
+        form = {f"label {label}": xmin for label, xmin in (row.labels or {}).items()}
+        if row.typtype == "c" or (row.typtype == "b" and not row.item):
+            form[f"type {oid}"] = str(row.fields or "")
+        for inner in (row.typbasetype, row.item, row.subtype, *(row.fields or ())):
+            form |= self._form(inner)
+        return form

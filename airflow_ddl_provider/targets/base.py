@@ -1,0 +1,134 @@
+"""The contract of a target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from airflow_ddl_provider.drivers import Endpoint
+from airflow_ddl_provider.model.errors import Problem, ReloadNeeded, Retry
+from airflow_ddl_provider.model.layout import Abilities, Found, Layout, Place, Reshape, Slot, Stamp
+from airflow_ddl_provider.model.types import Type
+from airflow_ddl_provider.rows.spool import Spool
+from airflow_ddl_provider.rows.values import Converted
+
+
+@dataclass(frozen=True)
+class Staged:
+    handle: str
+    receipts: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Write:
+    """One commit to one table. Batches are encoded, and their columns are named by `Slot.label`.
+
+    The table's rows become: those it has (or the staged ones, or none if `whole`), less `deleted`, less all that are
+    not in `present`, with `rows` replacing those of the same key. A kept column keeps its value where the key stays.
+    """
+
+    found: Found | None
+    """The table as `inspect` gave it. The commit fails with Retry if its stamp is no longer that one."""
+    stamp: Stamp
+    reshape: Reshape
+    rows: Spool = field(default_factory=Spool)
+    deleted: Spool = field(default_factory=Spool)
+    """Keys, none of which is in `rows`."""
+    present: Spool | None = None
+    """Every key of the source table."""
+    whole: bool = False
+    fresh: bool = False
+    """It is a load: trust none of the table's files."""
+    scrub: bool = False
+    """Leave no value of a removed column in the files that the table now has."""
+    staged: Staged | None = None
+    count: int | None = None
+    """How many rows there must be afterwards. If there are not, the commit fails with ReloadNeeded."""
+    optional: bool = False
+    """Commit nothing, not even the stamp, if no row differs."""
+
+    def require_count(self, count: int) -> None:
+        if count != self.count:
+            raise ReloadNeeded(f"the target would hold {count:,} rows, and the source has {self.count:,}")
+
+
+@dataclass(frozen=True)
+class Written:
+    written: int = 0
+    """Rows inserted or updated."""
+    deleted: int = 0
+    committed: bool = True
+
+
+def overtaken(place: Place) -> Retry:
+    return Retry(f"Another writer committed to {place} first.")
+
+
+class Target(Abilities, ABC):
+    """One target. Connects when first used, and raises SetupError if it cannot.
+
+    A method that works on a table raises Trouble if a person must act, and Retry if trying again may do.
+    """
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+
+    def place(self, schema: str, name: str) -> Place:
+        return Place(schema, name)
+
+    def fold(self, name: str) -> str:
+        return name
+
+    def sets_nullable(self, nullable: bool, fixed: bool) -> bool:
+        return True
+
+    def refuses(self, layout: Layout) -> str | None:
+        return None
+
+    def close(self) -> None:
+        """Let go of every connection."""
+
+    @abstractmethod
+    def encode(self, texts: pa.Array, type_: Type) -> Converted:
+        """A column of text (see `rows.values`) in the form that this target writes, for one of its own types."""
+
+    @abstractmethod
+    def inspect(self, place: Place) -> Found | None: ...
+
+    @abstractmethod
+    def stamped(self, schema: str) -> list[Found]:
+        """The tables of a schema that carry a stamp."""
+
+    @abstractmethod
+    def read(self, layout: Layout, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
+        """These columns of every row, encoded."""
+
+    @abstractmethod
+    def begin_load(self, load_id: str, reshape: Reshape) -> str:
+        """Prepare a staging area that readers of the table do not see, and return its handle."""
+
+    @abstractmethod
+    def stage(self, handle: str, layout: Layout, number: int, rows: Spool) -> str:
+        """Store one range, and return its receipt. Several workers may do so at once, even for the same range."""
+
+    @abstractmethod
+    def discard(self, staged: Staged) -> None:
+        """Remove a staging area, if it is still there and has not been published."""
+
+    def withdraw(self, handle: str, receipt: str) -> None:
+        """Remove a second copy of a range, in a target where `stage` makes one."""
+
+    @abstractmethod
+    def commit(self, write: Write) -> Written:
+        """All of it or nothing."""
+
+    @abstractmethod
+    def erase(self, place: Place, asides: Sequence[str]) -> None:
+        """Remove these copies of a table, and every trace of values that its columns no longer hold."""
+
+    @abstractmethod
+    def check(self, schemas: Sequence[str]) -> list[Problem]:
+        """What is missing for writing to these schemas."""

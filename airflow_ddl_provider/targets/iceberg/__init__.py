@@ -1,0 +1,1 @@
+"""Apache Iceberg as a target: format v2, changed by position deletes."""

@@ -1,0 +1,232 @@
+"""A table's Parquet files: data files by field id, and files of position deletes."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyiceberg.io import FileIO
+from pyiceberg.io.pyarrow import (
+    compute_statistics_plan,
+    data_file_statistics_from_parquet_metadata,
+    parquet_path_to_id_mapping,
+    schema_to_pyarrow,
+)
+from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.schema import Schema, sanitize_column_names
+from pyiceberg.table.locations import LocationProvider
+from pyiceberg.typedef import Properties, Record
+
+from airflow_ddl_provider.model.layout import Slot
+from airflow_ddl_provider.rows.values import arrow_type
+
+FILE_BYTES = 128 << 20
+GROUP_BYTES = 32 << 20
+POSITION = "position"
+
+_PATH_ID, _POSITION_ID = 2147483546, 2147483545
+_FIELD_ID = b"PARQUET:field_id"
+_DELETES = pa.schema(
+    [
+        pa.field("file_path", pa.string(), False, {_FIELD_ID: str(_PATH_ID)}),
+        pa.field("pos", pa.int64(), False, {_FIELD_ID: str(_POSITION_ID)}),
+    ]
+)
+NO_POSITIONS = pa.array([], pa.int64())
+
+
+@dataclass(eq=False)
+class Part:
+    """A data file, and what is deleted from it."""
+
+    file: DataFile
+    delete_files: Sequence[DataFile] = ()
+    new: bool = False
+    """It is not in the table yet."""
+    doomed: list[pa.Array] = field(default_factory=list)
+    """Positions that this commit deletes."""
+    deleted: pa.Array | None = None
+    """Positions that earlier commits deleted, once they have been read."""
+
+
+@dataclass
+class Files:
+    """Reads and writes the files of one table under one schema."""
+
+    io: FileIO
+    locations: LocationProvider
+    schema: Schema
+    properties: Properties
+    spec_id: int = 0
+    written: list[str] = field(default_factory=list)
+    """To be removed if the commit fails."""
+    spent: set[str] = field(default_factory=set)
+    """To be removed if it succeeds: staged files whose rows were written again."""
+
+    def __post_init__(self) -> None:
+        # Readers go by field id. The names are made plain for those that choke on others, as pyiceberg does.
+        self._named = sanitize_column_names(self.schema)
+        self._arrow = schema_to_pyarrow(self._named)
+        self._fields = {f.field_id: arrow for f, arrow in zip(self.schema.fields, self._arrow, strict=True)}
+
+    def new_path(self, suffix: str = "") -> str:
+        self.written.append(self.locations.new_data_location(f"{uuid.uuid4().hex}{suffix}.parquet"))
+        return self.written[-1]
+
+    def remove(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            with suppress(FileNotFoundError):
+                self.io.delete(path)
+
+    def type_of(self, slot: Slot) -> pa.DataType:
+        """The type that a column has in a batch."""
+        stored = self._fields[slot.field_id].type
+        return arrow_type(slot.type) if stored == pa.uuid() else stored
+
+    def write(self, batches: Iterable[pa.RecordBatch], slots: Sequence[Slot]) -> list[DataFile]:
+        """Data files of these columns. A column that the batches lack is NULL."""
+        schema = pa.schema([self._fields[slot.field_id] for slot in slots])
+        groups = (_as_table(group, slots, schema) for group in _grouped(batches))
+        files = []
+        for first in groups:
+            path, metadata = self.new_path(), []  # type: ignore[var-annotated]
+            with self.io.new_output(path).create(overwrite=True) as stream:
+                with pq.ParquetWriter(stream, schema, metadata_collector=metadata, **self._options(first)) as writer:
+                    for group in chain([first], groups):
+                        writer.write_table(group)
+                        if stream.tell() >= FILE_BYTES:
+                            break
+                size = stream.tell()
+            files.append(self._described(path, size, metadata[0]))
+        return files
+
+    def _options(self, sample: pa.Table) -> dict[str, object]:
+        codec = self.properties.get("write.parquet.compression-codec", "zstd")
+        head = sample.slice(0, 2000)
+        # Building a dictionary only to give it up takes as long as the rest of the write.
+        repeating = [
+            f.name
+            for f, column in zip(head.schema, head.columns, strict=True)
+            if not (pa.types.is_nested(f.type) or f.type == pa.uuid()) and 2 * len(column.unique()) < len(head)
+        ]
+        compression = "none" if codec == "uncompressed" else codec
+        return {"compression": compression, "use_dictionary": repeating, "store_decimal_as_integer": True}
+
+    def describe(self, path: str) -> DataFile:
+        source = self.io.new_input(path)
+        with source.open() as stream:
+            return self._described(path, len(source), pq.read_metadata(stream))
+
+    def _described(self, path: str, size: int, metadata: pq.FileMetaData) -> DataFile:
+        statistics = data_file_statistics_from_parquet_metadata(
+            metadata, compute_statistics_plan(self._named, self.properties), parquet_path_to_id_mapping(self._named)
+        )
+        return _data_file(DataFileContent.DATA, path, size, self.spec_id, Record(), **statistics.to_serialized_dict())
+
+    def write_deletes(self, part: Part) -> DataFile:
+        """One file with all that is deleted from a data file, to replace its earlier ones."""
+        positions = self.gone(part).sort()
+        path, target = self.new_path("-deletes"), part.file.file_path
+        paths = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int32()), len(positions)), [target])
+        schema = _DELETES.set(0, _DELETES[0].with_type(paths.type))
+        with self.io.new_output(path).create(overwrite=True) as stream:
+            pq.write_table(
+                pa.table([paths, positions], schema=schema),
+                stream,
+                compression="zstd",
+                use_dictionary=["file_path"],
+                column_encoding={"pos": "DELTA_BINARY_PACKED"},
+                store_schema=False,
+            )
+            size = stream.tell()
+        bounds = {_PATH_ID: target.encode()}
+        facts = {"record_count": len(positions), "lower_bounds": bounds, "upper_bounds": bounds}
+        return _data_file(DataFileContent.POSITION_DELETES, path, size, part.file.spec_id, part.file.partition, **facts)
+
+    def gone(self, part: Part) -> pa.Array:
+        """Every position of a part that is deleted, or is to be."""
+        if part.deleted is None:
+            found = [NO_POSITIONS]
+            for file in part.delete_files:
+                with self.io.new_input(file.file_path).open() as stream:
+                    deletes = pq.ParquetFile(stream, read_dictionary=["file_path"]).read(["file_path", "pos"])
+                found += deletes["pos"].filter(pc.equal(deletes["file_path"], part.file.file_path)).chunks
+            part.deleted = pa.concat_arrays(found)
+        return pc.unique(pa.concat_arrays([part.deleted, *part.doomed]))
+
+    def live_rows(self, part: Part) -> int:
+        return part.file.record_count - len(self.gone(part))
+
+    def read(self, part: Part, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
+        """The rows that are left of a part, each with its POSITION."""
+        gone = self.gone(part)
+        with self.io.new_input(part.file.file_path).open() as stream:
+            parquet = pq.ParquetFile(stream)
+            names = {
+                int(f.metadata[_FIELD_ID]): f.name for f in parquet.schema_arrow if _FIELD_ID in (f.metadata or {})
+            }
+            if not names:
+                raise ValueError(f"the data file {part.file.file_path} has no field ids")
+            wanted = [names[slot.field_id] for slot in slots if slot.field_id in names]
+            start = 0
+            for number in range(parquet.num_row_groups):
+                rows = parquet.metadata.row_group(number).num_rows
+                group = parquet.read_row_group(number, wanted)
+                columns = {
+                    slot.label: _plain(group[names[slot.field_id]].combine_chunks()).cast(self.type_of(slot))
+                    if slot.field_id in names
+                    else pa.nulls(rows, self.type_of(slot))
+                    for slot in slots
+                }
+                batch = pa.record_batch(columns | {POSITION: pa.arange(start, start + rows)})
+                start += rows
+                yield batch.filter(pc.invert(pc.is_in(batch[POSITION], gone))) if len(gone) else batch
+
+
+def _plain(values: pa.Array) -> pa.Array:
+    return values.storage if isinstance(values, pa.ExtensionArray) else values
+
+
+def _data_file(
+    content: DataFileContent, path: str, size: int, spec_id: int, partition: Record, **facts: object
+) -> DataFile:
+    file = DataFile.from_args(
+        content=content,
+        file_path=path,
+        file_format=FileFormat.PARQUET,
+        partition=partition,
+        file_size_in_bytes=size,
+        **facts,  # type: ignore[arg-type]
+    )
+    file.spec_id = spec_id
+    return file
+
+
+def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    group: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        if batch.num_rows:
+            group.append(batch)
+            size += batch.nbytes
+        if size >= GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _as_table(batches: Sequence[pa.RecordBatch], slots: Sequence[Slot], schema: pa.Schema) -> pa.Table:
+    def column(batch: pa.RecordBatch, slot: Slot, type_: pa.DataType) -> pa.Array:
+        return batch[slot.label].cast(type_) if slot.label in batch.schema.names else pa.nulls(batch.num_rows, type_)
+
+    return pa.Table.from_batches(
+        pa.record_batch([column(batch, slot, f.type) for slot, f in zip(slots, schema, strict=True)], schema=schema)
+        for batch in batches
+    )

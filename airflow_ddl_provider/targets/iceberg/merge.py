@@ -1,0 +1,208 @@
+"""From a write to the files that it adds and removes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyiceberg.conversions import from_bytes
+from pyiceberg.manifest import DataFile
+
+from airflow_ddl_provider.model.errors import Trouble
+from airflow_ddl_provider.model.layout import Slot
+from airflow_ddl_provider.model.types import Kind
+from airflow_ddl_provider.rows.matching import IMAGE, buckets, image, unmatched, with_image
+from airflow_ddl_provider.rows.spool import Spool
+from airflow_ddl_provider.rows.values import STRING, typed
+from airflow_ddl_provider.targets.base import Write, Written
+from airflow_ddl_provider.targets.iceberg.files import POSITION, Files, Part
+from airflow_ddl_provider.targets.iceberg.snapshots import Contents, Delta
+
+SMALL_BYTES = 4 << 20
+MAX_SMALL_FILES = 16
+"""Each cycle adds a small file. With more than this, they are folded into one, so that scans stay quick."""
+
+_PART = "part"
+
+
+class Merge:
+    def __init__(self, files: Files, contents: Contents, write: Write, staged: Sequence[DataFile] | None) -> None:
+        self.files, self.contents, self.write, self.staged = files, contents, write, staged
+        self.layout = write.reshape.after
+        self.key = self.layout.key_slots
+        # Values that only the target has, and that a key can carry to the row's next version.
+        self.carried = self.layout.kept if self.key and not write.reshape.clear else []
+        self.rows: Iterable[pa.RecordBatch] = write.rows
+        self.written, self.deleted = write.rows.rows, 0
+
+    def run(self) -> tuple[Delta, Written]:
+        write, reshape = self.write, self.write.reshape
+        rebuilt = reshape.clear or any(old.field_id != new.field_id for old, new in reshape.pairs)
+        if self.staged is not None or (write.whole and (rebuilt or write.fresh)):
+            parts = self._replace()
+        elif write.whole:
+            parts = self.contents.parts()
+            self._mirror(parts)
+        elif write.rows.rows or write.deleted.rows or self._touches_old_rows():
+            parts = self.contents.parts()
+            self._patch(parts)
+        else:
+            return Delta(), Written()
+        if write.count is not None:
+            write.require_count(sum(map(self.files.live_rows, parts)) + sum(batch.num_rows for batch in self.rows))
+        if write.optional and not (self.written or self.deleted):
+            return Delta(), Written(committed=False)
+        return self._delta(parts), Written(self.written, self.deleted)
+
+    def _tightened(self) -> list[Slot]:
+        reshape = self.write.reshape
+        loose = [*reshape.added, *(new for old, new in reshape.pairs if old.nullable)]
+        return [slot for slot in loose if not slot.nullable]
+
+    def _touches_old_rows(self) -> bool:
+        write = self.write
+        checks = write.present is not None or write.count is not None or write.scrub
+        return checks or bool(write.reshape.fills or self._tightened())
+
+    def _located(self, parts: Sequence[Part], slots: Sequence[Slot], by: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
+        """Live rows, each with its part's index, its position and the image of the columns `by`."""
+        for index, part in enumerate(parts):
+            for batch in self.files.read(part, slots):
+                yield with_image(batch.append_column(_PART, pa.repeat(index, batch.num_rows)), by)
+
+    def _doom(self, parts: Sequence[Part], rows: pa.RecordBatch | None) -> int:
+        if rows is None:
+            return 0
+        for index in pc.unique(rows[_PART]).to_pylist():
+            parts[index].doomed.append(rows[POSITION].filter(pc.equal(rows[_PART], index)))
+        return int(rows.num_rows)
+
+    def _carry(self, rows: pa.RecordBatch, old: pa.RecordBatch | None) -> pa.RecordBatch:
+        """Give rows the kept values of the old rows that have their keys. Both have the key's image."""
+        if old is not None:
+            match = pc.index_in(rows[IMAGE], old[IMAGE])
+            for slot in self.carried:
+                rows = rows.append_column(slot.label, old[slot.label].take(match))
+        return rows
+
+    def _with_kept(self, rows: Iterable[pa.RecordBatch], old: Iterable[pa.RecordBatch]) -> Spool:
+        pairs = buckets((with_image(batch, self.key) for batch in rows), old)
+        return Spool(self._carry(new, before) for new, before in pairs if new is not None)
+
+    def _patch(self, parts: list[Part]) -> None:
+        write = self.write
+        if write.present is not None:
+            present = (with_image(batch, self.key).select([IMAGE]) for batch in write.present)
+            for old, staying in buckets(self._located(parts, self.key, self.key), present):
+                if old is not None and staying is not None:
+                    old = old.filter(pc.invert(pc.is_in(old[IMAGE], staying[IMAGE])))
+                self.deleted += self._doom(parts, old)
+        labels = self.layout.key_labels
+        batches = [batch.select(labels) for spool in (write.deleted, write.rows) for batch in spool]
+        if not batches:
+            return
+        keys = pa.concat_batches(batches)
+        carried = self.carried if self.staged is None else []
+        replaced = Spool()
+        for part in parts:
+            if self._may_hold(part.file, keys):
+                for hits in self._hits(part, keys, [*self.key, *carried]):
+                    part.doomed.append(hits[POSITION])
+                    replaced.add(with_image(hits, self.key))
+        if write.deleted.rows:
+            deleted = image(keys.slice(0, write.deleted.rows).columns)
+            self.deleted += sum(pc.is_in(batch[IMAGE], deleted).true_count for batch in replaced)
+        if carried:
+            self.rows = self._with_kept(write.rows, replaced)
+
+    def _may_hold(self, file: DataFile, keys: pa.RecordBatch) -> bool:
+        """Whether any key is within the file's bounds of the key's first column."""
+        slot = self.key[0]
+        low, high = (file.lower_bounds or {}).get(slot.field_id), (file.upper_bounds or {}).get(slot.field_id)
+        if low is None or high is None or slot.type.kind not in (Kind.INTEGER, Kind.TEXT, Kind.UUID, Kind.BYTES):
+            return True
+        values = keys.column(0)
+        if slot.type.kind == Kind.INTEGER:
+            type_ = self.files.schema.find_type(slot.field_id)
+            bounds: list[object] = [from_bytes(type_, bound) for bound in (low, high)]  # type: ignore[arg-type]
+        else:
+            values, bounds = values.cast(pa.large_binary()), [low, high]
+        return bool(pc.and_(pc.greater_equal(values, bounds[0]), pc.less_equal(values, bounds[1])).true_count)
+
+    def _hits(self, part: Part, keys: pa.RecordBatch, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
+        whole_keys = None if len(self.key) == 1 else image(keys.columns)
+        for batch in self.files.read(part, slots):
+            batch = batch.filter(pc.is_in(batch[self.key[0].label], keys.column(0)))
+            if whole_keys is not None and batch.num_rows:
+                batch = batch.filter(pc.is_in(image([batch[slot.label] for slot in self.key]), whole_keys))
+            if batch.num_rows:
+                yield batch
+
+    def _mirror(self, parts: list[Part]) -> None:
+        """Write only what differs between the table and the rows that are to be all of it."""
+        fed = self.layout.fed
+        by = self.key or fed
+        self.rows = missing = Spool()
+        held = self._located(parts, [*fed, *self.carried], by)
+        for old, new in buckets(held, (with_image(batch, by) for batch in self.write.rows)):
+            whole = [with_image(b.drop_columns(IMAGE), fed) if self.key and b is not None else b for b in (old, new)]
+            gone, come = unmatched(*whole), unmatched(*reversed(whole))
+            self.deleted += self._doom(parts, gone)
+            if come is not None and self.key:
+                come = with_image(come.drop_columns(IMAGE), self.key)
+                self.deleted -= 0 if old is None else pc.is_in(come[IMAGE], old[IMAGE]).true_count
+                come = self._carry(come, old)
+            if come is not None:
+                missing.add(come)
+        self.written = missing.rows
+
+    def _replace(self) -> list[Part]:
+        parts = [Part(file, new=True) for file in self.staged or ()]
+        if self.staged is not None:
+            self._patch(parts)
+            self.written, self.deleted = self.written + sum(map(self.files.live_rows, parts)), 0
+        if self.carried and self.contents.snapshot:
+            labels = [slot.label for slot in self.layout.fed]
+            loaded = (batch.select(labels) for part in parts for batch in self.files.read(part, self.layout.fed))
+            old = self._located(self.contents.parts(), [*self.key, *self.carried], self.key)
+            self.rows = self._with_kept(chain(loaded, self.write.rows), old)
+            return []
+        return parts
+
+    def _delta(self, parts: Sequence[Part]) -> Delta:
+        reshape = self.write.reshape
+        small = [part for part in parts if part.file.file_size_in_bytes < SMALL_BYTES and not part.new]
+        folded = set(small) if len(small) > MAX_SMALL_FILES else set()
+        tightened = self._tightened()
+
+        def must_rewrite(part: Part) -> bool:
+            if part.new:
+                return False
+            # A required column must not be NULL or missing even in a deleted row: readers may decode that first.
+            nulls = any((part.file.null_value_counts or {}).get(slot.field_id) != 0 for slot in tightened)
+            half_gone = part.doomed and 2 * self.files.live_rows(part) < part.file.record_count
+            return bool(self.write.scrub or reshape.fills or nulls or half_gone or part in folded)
+
+        rewritten: list[Part] = []
+        staying: list[Part] = []
+        for part in parts:
+            (rewritten if must_rewrite(part) else staying).append(part)
+        old_rows = (self._filled(batch) for part in rewritten for batch in self.files.read(part, self.layout.slots))
+        added = self.files.write(chain(old_rows, self.rows), self.layout.slots)
+        added += [part.file for part in staying if part.new]
+        added += [self.files.write_deletes(part) for part in staying if any(map(len, part.doomed))]
+        needed = {part.file.file_path for part in staying}
+        needed |= {file.file_path for part in staying if not any(map(len, part.doomed)) for file in part.delete_files}
+        return Delta(added, [file for file in self.contents.files() if file.file_path not in needed])
+
+    def _filled(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for id_, text in self.write.reshape.fills.items():
+            slot = self.layout.slot(id_)
+            fill = typed(pa.array([text], STRING), slot.type)
+            if fill.misfits is not None:
+                raise Trouble(f"The default of column {slot.name} does not fit {slot.type}.", "Reload the table.")
+            index = batch.schema.get_field_index(slot.label)
+            batch = batch.set_column(index, slot.label, pa.repeat(fill.values[0], batch.num_rows))
+        return batch

@@ -1,0 +1,140 @@
+"""Layouts as Iceberg schemas, and Iceberg's rules for changing them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pyiceberg import types as ice
+from pyiceberg.schema import Schema
+
+from airflow_ddl_provider.drivers import literal, quote
+from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot, Stamp
+from airflow_ddl_provider.model.types import Kind, Type
+
+DIALECT = "iceberg"
+PREFIX = "ddl_provider."
+
+_PRIMITIVES: dict[str, tuple[Type, ice.PrimitiveType]] = {
+    str(iceberg): (Type(kind, size, dialect=DIALECT, native=str(iceberg)), iceberg)
+    for iceberg, kind, size in [
+        (ice.BooleanType(), Kind.BOOLEAN, None),
+        (ice.IntegerType(), Kind.INTEGER, 32),
+        (ice.LongType(), Kind.INTEGER, 64),
+        (ice.FloatType(), Kind.FLOAT, 32),
+        (ice.DoubleType(), Kind.FLOAT, 64),
+        (ice.StringType(), Kind.TEXT, None),
+        (ice.BinaryType(), Kind.BYTES, None),
+        (ice.DateType(), Kind.DATE, None),
+        (ice.TimeType(), Kind.TIME, 6),
+        (ice.TimestampType(), Kind.TIMESTAMP, 6),
+        (ice.TimestamptzType(), Kind.TIMESTAMPTZ, 6),
+        (ice.UUIDType(), Kind.UUID, None),
+    ]
+}
+
+
+def type_of(iceberg: ice.IcebergType) -> Type:
+    if isinstance(iceberg, ice.DecimalType):
+        return Type(Kind.DECIMAL, iceberg.precision, iceberg.scale, dialect=DIALECT, native=str(iceberg))
+    known = _PRIMITIVES.get(str(iceberg))
+    return known[0] if known else Type(Kind.OTHER, dialect=DIALECT, native=str(iceberg))
+
+
+def holds(type_: Type) -> Type:
+    size, scale = type_.size, type_.scale or 0
+    match type_.kind:
+        case Kind.INTEGER:
+            name = "int" if size and size <= 32 else "long"
+        case Kind.FLOAT:
+            name = "float" if size == 32 else "double"
+        case Kind.DECIMAL if size and 0 <= scale <= size <= 38:
+            return type_of(ice.DecimalType(size, scale))
+        case Kind.BYTES:
+            name = "binary"
+        case _:
+            name = type_.kind if type_.kind in _PRIMITIVES else "string"
+    return _PRIMITIVES[name][0]
+
+
+def promotes(old: Type, new: Type) -> bool:
+    """The specification's promotions. pyiceberg also accepts a new decimal scale, and then reads wrong values."""
+    if old.kind == new.kind == Kind.DECIMAL:
+        return old.scale == new.scale and (old.size or 0) <= (new.size or 0)
+    return old.native == new.native or (old.native, new.native) in {("int", "long"), ("float", "double")}
+
+
+def layout_of(place: Place, schema: Schema, last_id: int) -> Layout:
+    slots = (Slot(f.field_id, f.field_id, f.name, type_of(f.field_type), f.optional, f.doc) for f in schema.fields)
+    return Layout(place, tuple(slots), last_id=last_id)
+
+
+def schema_of(layout: Layout, current: Schema | None) -> Schema:
+    """`current` gives the types that are not ours to spell, such as a struct that someone added."""
+
+    def field_type(slot: Slot) -> ice.IcebergType:
+        if slot.type.kind == Kind.DECIMAL:
+            return ice.DecimalType(slot.type.size or 0, slot.type.scale or 0)
+        if slot.type.kind == Kind.OTHER and current is not None:
+            return current.find_type(slot.field_id)
+        return _PRIMITIVES[slot.type.native or ""][1]
+
+    key = layout.key_slots
+    identifiable = all(slot.type.kind != Kind.FLOAT and not slot.nullable for slot in key)
+    return Schema(
+        *(ice.NestedField(s.field_id, s.name, field_type(s), not s.nullable, s.comment) for s in layout.slots),
+        identifier_field_ids=[slot.field_id for slot in key] if identifiable else [],
+    )
+
+
+def properties(stamp: Stamp) -> dict[str, str]:
+    """What Iceberg has no place for, recorded and never enforced."""
+    layout = stamp.layout
+    declared = {slot.name: str(stamp.source.column(slot.source or "").type) for slot in layout.fed}
+    recorded = {
+        f"{PREFIX}primary_key": [slot.name for slot in layout.key_slots],
+        f"{PREFIX}constraints": layout.constraints,
+        f"{PREFIX}declared_types": declared,
+    }
+    comment = {"comment": layout.comment} if layout.comment else {}
+    return {name: json.dumps(value, ensure_ascii=False) for name, value in recorded.items()} | comment
+
+
+def statements(reshape: Reshape) -> Iterator[str]:
+    """The commit's changes of metadata, spelled as SQL for people to read."""
+    old, new = reshape.before, reshape.after
+    table = quote(new.place.schema, new.place.name)
+    if old is None:
+        yield f"CREATE TABLE {table} ({', '.join(map(_definition, new.slots))})"
+        return
+    alter = f"ALTER TABLE {table}"
+    if old.place != new.place:
+        yield f"ALTER TABLE {quote(old.place.schema, old.place.name)} RENAME TO {table}"
+    if reshape.aside:
+        yield f"{alter} CREATE TAG {quote(reshape.aside)}"
+    yield from (f"{alter} DROP COLUMN {quote(slot.name)}" for slot in reshape.removed)
+    yield from (f"{alter} RENAME COLUMN {quote(name)} TO {quote(to)}" for name, to in reshape.renames())
+    for was, slot in reshape.pairs:
+        column = f"{alter} ALTER COLUMN {quote(slot.name)}"
+        if was.field_id != slot.field_id:
+            yield f"{alter} REPLACE COLUMN {_definition(slot)}"
+            was = replace(slot, comment=was.comment)
+        if was.type != slot.type:
+            yield f"{column} TYPE {slot.type}"
+        if was.nullable != slot.nullable:
+            yield f"{column} {'DROP' if slot.nullable else 'SET'} NOT NULL"
+        if was.comment != slot.comment:
+            yield f"{column} COMMENT {literal(slot.comment)}"
+    for slot in reshape.added:
+        yield f"{alter} ADD COLUMN {_definition(slot)}"
+        if slot.id in reshape.fills:
+            yield f"UPDATE {table} SET {quote(slot.name)} = {literal(reshape.fills[slot.id])}"
+    if reshape.rekeyed:
+        yield f"{alter} SET IDENTIFIER FIELDS ({', '.join(quote(slot.name) for slot in new.key_slots)})"
+    if old.comment != new.comment:
+        yield f"COMMENT ON TABLE {table} IS {literal(new.comment)}"
+
+
+def _definition(slot: Slot) -> str:
+    return f"{quote(slot.name)} {slot.type}{'' if slot.nullable else ' NOT NULL'}"

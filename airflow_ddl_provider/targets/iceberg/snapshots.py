@@ -1,0 +1,166 @@
+"""Reading and writing snapshots.
+
+pyiceberg writes no delete files, so manifests are written here, with classes of its own that are not a stable API.
+Every use of those is in this file.
+"""
+
+from __future__ import annotations
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from pyiceberg.io import FileIO
+from pyiceberg.manifest import (
+    DataFile,
+    DataFileContent,
+    FileFormat,
+    ManifestContent,
+    ManifestEntry,
+    ManifestEntryStatus,
+    ManifestFile,
+    ManifestWriterV2,
+    write_manifest_list,
+)
+from pyiceberg.table.delete_file_index import DeleteFileIndex
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollector, Summary, update_snapshot_summaries
+
+from airflow_ddl_provider.model.errors import ReloadNeeded
+from airflow_ddl_provider.targets.iceberg.files import Files, Part
+
+MAX_MANIFESTS = 12
+"""With more than this, a commit that touches files writes the manifests anew as one of each kind."""
+
+
+class _DeleteManifestWriter(ManifestWriterV2):
+    """A delete file in a data manifest looks right to pyiceberg, and gives wrong rows in other engines."""
+
+    def content(self) -> ManifestContent:
+        return ManifestContent.DELETES
+
+    @property
+    def _meta(self) -> dict[str, str]:
+        return super()._meta | {"content": "deletes"}
+
+
+class Contents:
+    """The files of a snapshot. Its manifests are read only if something asks for them."""
+
+    def __init__(self, io: FileIO, snapshot: Snapshot | None) -> None:
+        self._io = io
+        self.snapshot = snapshot
+        self.manifests = snapshot.manifests(io) if snapshot else []
+        self._entries: dict[str, list[ManifestEntry]] = {}
+
+    def entries(self, manifest: ManifestFile) -> list[ManifestEntry]:
+        if manifest.manifest_path not in self._entries:
+            self._entries[manifest.manifest_path] = manifest.fetch_manifest_entry(self._io)
+        return self._entries[manifest.manifest_path]
+
+    def files(self) -> list[DataFile]:
+        return [entry.data_file for manifest in self.manifests for entry in self.entries(manifest)]
+
+    def parts(self) -> list[Part]:
+        deletes, data = DeleteFileIndex(), []
+        for entry in (entry for manifest in self.manifests for entry in self.entries(manifest)):
+            file = entry.data_file
+            if file.content == DataFileContent.EQUALITY_DELETES or file.file_format != FileFormat.PARQUET:
+                raise ReloadNeeded("the target table has equality deletes, or files that are not Parquet")
+            if file.content == DataFileContent.DATA:
+                data.append(entry)
+            else:
+                deletes.add_delete_file(entry, file.partition)
+        return [
+            Part(e.data_file, list(deletes.for_data_file(e.sequence_number or 0, e.data_file, e.data_file.partition)))
+            for e in data
+        ]
+
+
+@dataclass
+class Delta:
+    added: list[DataFile] = field(default_factory=list)
+    removed: list[DataFile] = field(default_factory=list)
+
+
+def write_snapshot(
+    files: Files, metadata: TableMetadata, contents: Contents, delta: Delta, schema_id: int, summary: dict[str, str]
+) -> Snapshot:
+    """Write the manifests of the snapshot that follows `contents`. The catalog knows nothing of it yet."""
+    snapshot_id, parent = metadata.new_snapshot_id(), contents.snapshot
+    gone = {file.file_path for file in delta.removed}
+    merging = bool(delta.added or gone) and len(contents.manifests) > MAX_MANIFESTS
+    manifests: list[ManifestFile] = []
+    groups: dict[tuple[bool, int], list[ManifestEntry]] = defaultdict(list)
+
+    def entry(file: DataFile, status: ManifestEntryStatus, old: ManifestEntry | None) -> None:
+        groups[file.content == DataFileContent.DATA, file.spec_id].append(
+            ManifestEntry.from_args(
+                status=status,
+                snapshot_id=old.snapshot_id if old and status == ManifestEntryStatus.EXISTING else snapshot_id,
+                sequence_number=old and old.sequence_number,
+                file_sequence_number=old and old.file_sequence_number,
+                data_file=file,
+            )
+        )
+
+    for manifest in contents.manifests:
+        if merging or (gone and any(old.data_file.file_path in gone for old in contents.entries(manifest))):
+            for old in contents.entries(manifest):
+                removed = old.data_file.file_path in gone
+                entry(old.data_file, ManifestEntryStatus.DELETED if removed else ManifestEntryStatus.EXISTING, old)
+        elif manifest.has_added_files() or manifest.has_existing_files():
+            manifests.append(manifest)
+    for file in delta.added:
+        entry(file, ManifestEntryStatus.ADDED, None)
+    for (is_data, spec_id), entries in groups.items():
+        output = files.io.new_output(_metadata_path(files, f"{uuid.uuid4()}-m0.avro"))
+        writing = ManifestWriterV2 if is_data else _DeleteManifestWriter
+        with writing(metadata.specs()[spec_id], files.schema, output, snapshot_id, "deflate") as writer:
+            for item in entries:
+                writer.add_entry(item)
+        manifests.insert(0, writer.to_manifest_file())
+    sequence_number, parent_id = metadata.next_sequence_number(), parent.snapshot_id if parent else None
+    path = _metadata_path(files, f"snap-{snapshot_id}-0-{uuid.uuid4()}.avro")
+    with write_manifest_list(
+        2, files.io.new_output(path), snapshot_id, parent_id, sequence_number, "deflate"
+    ) as listing:
+        listing.add_manifests(manifests)
+    return Snapshot(
+        snapshot_id=snapshot_id,
+        parent_snapshot_id=parent_id,
+        sequence_number=sequence_number,
+        manifest_list=path,
+        summary=_summary(files, metadata, delta, parent, summary),
+        schema_id=schema_id,
+    )
+
+
+def _metadata_path(files: Files, name: str) -> str:
+    files.written.append(files.locations.new_metadata_location(name))
+    return files.written[-1]
+
+
+def _summary(
+    files: Files, metadata: TableMetadata, delta: Delta, parent: Snapshot | None, ours: dict[str, str]
+) -> Summary:
+    collector = SnapshotSummaryCollector()
+    for file in delta.added:
+        collector.add_file(file, files.schema, metadata.specs()[file.spec_id])
+    for file in delta.removed:
+        collector.remove_file(file, files.schema, metadata.specs()[file.spec_id])
+    appending = not delta.removed and all(file.content == DataFileContent.DATA for file in delta.added)
+    summary = Summary(Operation.APPEND if appending else Operation.OVERWRITE, **collector.build(), **ours)
+    return update_snapshot_summaries(summary, parent.summary if parent else None)
+
+
+def paths_of(io: FileIO, snapshots: Iterable[Snapshot]) -> set[str]:
+    """Every file that these snapshots need."""
+    paths: set[str] = set()
+    for snapshot in snapshots:
+        paths.add(snapshot.manifest_list)
+        fresh: Sequence[ManifestFile] = [m for m in snapshot.manifests(io) if m.manifest_path not in paths]
+        paths.update(manifest.manifest_path for manifest in fresh)
+        paths.update(entry.data_file.file_path for manifest in fresh for entry in manifest.fetch_manifest_entry(io))
+    return paths

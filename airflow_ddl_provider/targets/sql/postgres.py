@@ -1,0 +1,203 @@
+"""PostgreSQL as a target."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ddl_provider.drivers import literal, postgres, quote
+from airflow_ddl_provider.model.errors import Problem, Retry, Trouble
+from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot
+from airflow_ddl_provider.model.types import Kind, Type, widens
+from airflow_ddl_provider.rows.values import Converted, refusing
+from airflow_ddl_provider.targets.base import Target
+from airflow_ddl_provider.targets.sql import postgres_ddl
+from airflow_ddl_provider.targets.sql.target import STAMPS, Inspected, Script, SqlTarget, name_of, names
+
+_COLUMNS = """
+SELECT c.oid, (SELECT oid FROM pg_class WHERE relnamespace = n.oid AND relname = %(stamps)s), k.conname, k.conkey,
+    a.attnum, a.attname, format_type(a.atttypid, a.atttypmod), NOT a.attnotnull
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
+LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+WHERE n.nspname = %(schema)s AND c.relname = %(name)s ORDER BY a.attnum
+"""
+
+# An object of someone else's that depends on a column. The detail names it, and holds no value.
+_DEPENDED_ON = ("0A000", "2BP01")
+
+
+class PostgresRules(Target):
+    """What PostgreSQL can hold and do."""
+
+    name_limit = 63
+
+    def holds(self, type_: Type, key: bool) -> Type:
+        return postgres.type_of(postgres.spelling_of(type_))
+
+    def promotes(self, old: Type, new: Type) -> bool:
+        if widens(old, new) or new.native == "text":
+            return True
+        if old.kind == new.kind == Kind.DECIMAL and old.size and new.size:
+            old_scale, new_scale = old.scale or 0, new.scale or 0
+            return old_scale <= new_scale and old.size - old_scale <= new.size - new_scale
+        return (old.native, new.native) in {
+            ("real", "double precision"),
+            ("date", "timestamp without time zone"),
+            ("timestamp without time zone", "timestamp with time zone"),
+            *((integer, "numeric") for integer in ("smallint", "integer", "bigint")),
+        }
+
+    def refuses(self, layout: Layout) -> str | None:
+        for slot in layout.slots:
+            if slot.name in ("ctid", "tableoid", "xmin", "xmax", "cmin", "cmax"):
+                return f"{slot.name} is a system column there. Rename it with TableOptions(column_names=...)."
+        return None
+
+    def encode(self, texts: pa.Array, type_: Type) -> Converted:
+        data = texts.buffers()[2]
+        if type_.kind in (Kind.TEXT, Kind.OTHER) and data is not None and b"\0" in data.to_pybytes():
+            return refusing(texts, pc.match_substring(texts, "\0"))
+        return Converted(texts)
+
+
+class PostgresTarget(PostgresRules, SqlTarget):
+    _connection: postgres.Connection | None = None
+
+    @property
+    def connection(self) -> postgres.Connection:
+        if self._connection is None or self._connection.closed:
+            self._connection = postgres.connect(self.endpoint)
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    @contextmanager
+    def _errors(self, place: Place) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            words = postgres.describe(error)
+            if postgres.is_passing(error):
+                raise Retry(f"The target table {place} cannot be written now: {words}.") from None
+            remedy = "Mend that in the target; the table then goes on by itself."
+            if error.sqlstate in _DEPENDED_ON:
+                words += f" ({error.diag.message_detail})" if error.diag.message_detail else ""
+                remedy = "Drop what depends on it, let one cycle run, and create that again."
+            elif error.sqlstate == "42501":
+                remedy = self._grants(place.schema)
+            elif isinstance(error, psycopg.DataError):
+                remedy = (
+                    "Correct the value at the source, or give the column another type with TableOptions(types=...)."
+                )
+            raise Trouble(f"The target refused the change to {place}: {words}.", remedy) from None
+
+    def _grants(self, schema: str) -> str:
+        role, database = quote(self.connection.info.user), quote(self.connection.info.dbname)
+        return (
+            f"In the target run CREATE SCHEMA IF NOT EXISTS {quote(schema)}; "
+            f"GRANT USAGE, CREATE ON SCHEMA {quote(schema)} TO {role}; "
+            f"GRANT TEMPORARY ON DATABASE {database} TO {role}; "
+            "The role must also own the table."
+        )
+
+    @contextmanager
+    def transaction(self, place: Place) -> Iterator[None]:
+        with self._errors(place), self.connection.transaction():
+            # The ledger retires keys once we have committed, so the commit must last.
+            self.connection.execute(
+                "SELECT set_config('synchronous_commit', 'on', true) "
+                "WHERE current_setting('synchronous_commit') = 'off'"
+            )
+            yield
+
+    def reading(self, place: Place) -> AbstractContextManager[None]:
+        return self._errors(place)
+
+    def execute(self, statement: str) -> int:
+        return self.connection.execute(statement.encode()).rowcount
+
+    def query(self, statement: str) -> list[tuple[Any, ...]]:
+        return self.connection.execute(statement.encode()).fetchall()
+
+    def copy_in(self, table: str, slots: Sequence[Slot], batches: Iterable[pa.RecordBatch]) -> None:
+        postgres.copy_in(self.connection, f"{table} ({names(slots)})", batches)
+
+    def copy_out(self, query: str, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
+        return postgres.copy_out(self.connection, query, [slot.label for slot in slots])
+
+    def describe(self, place: Place) -> Inspected | None:
+        rows = self.connection.execute(_COLUMNS, {"stamps": STAMPS, **vars(place)}).fetchall()
+        if not rows:
+            return None
+        oid, stamps_oid, key_name, key = rows[0][:4]
+        slots = tuple(
+            Slot(number, 0, name, postgres.type_of(spelling), nullable)
+            for *_, number, name, spelling, nullable in rows
+            if number
+        )
+        marks = {"oid": oid, "stamps": stamps_oid, "columns": {slot.name: slot.id for slot in slots}}
+        return Inspected(Layout(place, slots, tuple(key or ()), key_name=key_name), marks)
+
+    def disturbance(self, stamped: dict[str, Any], marks: dict[str, Any]) -> str | bool:
+        if stamped["stamps"] != marks["stamps"]:
+            return "the target was restored from a dump"
+        if stamped["oid"] != marks["oid"]:
+            return True
+        for name, number in stamped["columns"].items():
+            if marks["columns"].get(name, number) != number:
+                return f"someone replaced column {name} in the target"
+        return False
+
+    def create(self, layout: Layout) -> str:
+        return postgres_ddl.create(layout)
+
+    def script(self, reshape: Reshape) -> Script:
+        return postgres_ddl.script(reshape)
+
+    def ensure_schema(self, schema: str) -> None:
+        # IF NOT EXISTS would still need the right to create one.
+        if not self.query(f"SELECT FROM pg_namespace WHERE nspname = {literal(schema)}"):
+            self.execute(f"CREATE SCHEMA {quote(schema)}")
+
+    def temporary(self, name: str, slots: Sequence[Slot]) -> str:
+        columns = ", ".join(f"{quote(slot.name)} {slot.type}" for slot in slots)
+        self.execute(f"CREATE TEMPORARY TABLE {quote(name)} ({columns}) ON COMMIT DROP")
+        return quote("pg_temp", name)
+
+    def prepare_join(self, table: str, key: Sequence[Slot]) -> None:
+        self.execute(f"ANALYZE {table} ({names(key)})" if key else f"ANALYZE {table}")
+
+    def differs(self, slots: Sequence[Slot]) -> str:
+        # Compares the stored bytes: json and point have no equality, and 1.0 equals 1.00.
+        return f"ROW({names(slots, 't.')})::record *<> ROW({names(slots, 'r.')})::record"
+
+    def row_handle(self, layout: Layout) -> str:
+        return "t.tableoid::text || t.ctid::text"
+
+    def erase(self, place: Place, asides: Sequence[str]) -> None:
+        super().erase(place, asides)
+        with self._errors(place):
+            # A dropped column's values stay in the table's files until it is rewritten.
+            self.execute(f"VACUUM FULL {name_of(place)}")
+
+    def check(self, schemas: Sequence[str]) -> list[Problem]:
+        problems = []
+        for schema in schemas:
+            with self._errors(Place(schema, STAMPS)):
+                [(allowed,)] = self.query(
+                    "SELECT has_database_privilege(current_database(), 'TEMPORARY') AND coalesce((SELECT "
+                    "has_schema_privilege(oid, 'CREATE') AND has_schema_privilege(oid, 'USAGE') FROM pg_namespace "
+                    f"WHERE nspname = {literal(schema)}), has_database_privilege(current_database(), 'CREATE'))"
+                )
+            if not allowed:
+                cause = f"Role {self.connection.info.user} may not create tables in the target's schema {schema}."
+                problems.append(Problem(cause, self._grants(schema)))
+        return problems

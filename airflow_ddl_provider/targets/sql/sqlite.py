@@ -1,0 +1,207 @@
+"""SQLite as a target."""
+
+from __future__ import annotations
+
+import math
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_ddl_provider.drivers import literal, quote, sqlite
+from airflow_ddl_provider.model.errors import Problem, Retry, Trouble
+from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot
+from airflow_ddl_provider.model.types import BOOLEAN, BYTES, DOUBLE, INT64, TEXT, Kind, Type
+from airflow_ddl_provider.rows.values import Converted, arrow_type, typed
+from airflow_ddl_provider.targets.base import Target
+from airflow_ddl_provider.targets.sql import sqlite_ddl
+from airflow_ddl_provider.targets.sql.target import Inspected, Script, SqlTarget, name_of, names
+
+_TYPES = {
+    type_.kind: replace(type_, dialect=sqlite.DIALECT, native=native)
+    for type_, native in [(BOOLEAN, "INTEGER"), (INT64, "INTEGER"), (DOUBLE, "REAL"), (BYTES, "BLOB"), (TEXT, "TEXT")]
+}
+
+
+class SqliteRules(Target):
+    """What SQLite can hold and do."""
+
+    name_limit = 1_000_000
+
+    def place(self, schema: str, name: str) -> Place:
+        return Place("", name)
+
+    def fold(self, name: str) -> str:
+        return sqlite.fold(name)
+
+    def holds(self, type_: Type, key: bool) -> Type:
+        return _TYPES.get(type_.kind, _TYPES[Kind.TEXT])
+
+    def promotes(self, old: Type, new: Type) -> bool:
+        return old.native == new.native or new.kind == Kind.TEXT
+
+    def sets_nullable(self, nullable: bool, fixed: bool) -> bool:
+        # It takes a copy of the table, which would lose the defaults and checks of someone else's.
+        return not fixed
+
+    def refuses(self, layout: Layout) -> str | None:
+        if self.fold(layout.place.name).startswith("sqlite_"):
+            return "SQLite reserves names that begin with sqlite_. Choose another with TableOptions(target_name=...)."
+        return None
+
+    def encode(self, texts: pa.Array, type_: Type) -> Converted:
+        if type_.kind == Kind.TEXT:
+            return Converted(texts)
+        converted = typed(texts, type_)
+        return replace(converted, values=converted.values.cast(_encoded(type_)))
+
+
+def _encoded(type_: Type) -> pa.DataType:
+    return pa.int64() if type_.kind == Kind.BOOLEAN else arrow_type(type_)
+
+
+class SqliteTarget(SqliteRules, SqlTarget):
+    @cached_property
+    def connection(self) -> sqlite3.Connection:
+        connection = sqlite.connect(self.endpoint, "rwc")
+        connection.create_function("ddl_float", 1, float, deterministic=True)
+        # With foreign keys on, rebuilding a table would delete the rows that refer to it.
+        connection.execute("PRAGMA foreign_keys = OFF")
+        return connection
+
+    def close(self) -> None:
+        if connection := self.__dict__.pop("connection", None):
+            connection.close()
+
+    @contextmanager
+    def _errors(self, place: Place) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if sqlite.is_passing(error):
+                raise Retry(f"The target table {place} cannot be written now: {error}.") from None
+            raise Trouble(
+                f"The target refused the change to {place}: {error}.",
+                "Mend that in the target; the table then goes on by itself.",
+            ) from None
+
+    @contextmanager
+    def transaction(self, place: Place) -> Iterator[None]:
+        with self._errors(place), self.connection:
+            self.execute("BEGIN IMMEDIATE")
+            yield
+            for (name,) in self.query("SELECT name FROM temp.sqlite_master WHERE type = 'table'"):
+                self.execute(f"DROP TABLE temp.{quote(name)}")
+
+    def reading(self, place: Place) -> AbstractContextManager[None]:
+        return self._errors(place)
+
+    def execute(self, statement: str) -> int:
+        return self.connection.execute(statement).rowcount
+
+    def query(self, statement: str) -> list[tuple[Any, ...]]:
+        return self.connection.execute(statement).fetchall()
+
+    def run_ddl(self, statements: Sequence[str], place: Place) -> None:
+        """A rebuilt table gets its indexes and triggers back. Views find it again by its name."""
+        attached: list[tuple[Any, ...]] = []
+        for statement in statements:
+            if statement == f"DROP TABLE {name_of(place)}":
+                attached = self.query(
+                    f"SELECT sql FROM sqlite_master WHERE tbl_name = {literal(place.name)} COLLATE NOCASE "
+                    "AND type IN ('index', 'trigger') AND sql IS NOT NULL"
+                )
+            putting_back = statement.startswith(f"ALTER TABLE {name_of(sqlite_ddl.REBUILT)} RENAME")
+            self.execute(f"PRAGMA legacy_alter_table = {putting_back}")
+            self.execute(statement)
+            for (definition,) in attached if putting_back else ():
+                self.execute(definition)
+        self.execute("PRAGMA legacy_alter_table = OFF")
+
+    def copy_in(self, table: str, slots: Sequence[Slot], batches: Iterable[pa.RecordBatch]) -> None:
+        insert = f"INSERT INTO {table} ({names(slots)}) VALUES ({', '.join('?' * len(slots))})"
+        for batch in batches:
+            self.connection.executemany(insert, zip(*map(_bindable, batch.columns), strict=True))
+
+    def copy_out(self, query: str, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
+        cursor = self.connection.execute(query)
+        while chunk := cursor.fetchmany(sqlite.BATCH_ROWS):
+            columns = zip(slots, zip(*chunk, strict=True), strict=True)
+            yield pa.record_batch({slot.label: _stored(values, slot) for slot, values in columns})
+
+    def describe(self, place: Place) -> Inspected | None:
+        found = self.query(
+            f"SELECT name, sql FROM sqlite_master WHERE name = {literal(place.name)} COLLATE NOCASE "
+            "AND type IN ('table', 'view')"
+        )
+        if not found:
+            return None
+        [(name, definition)] = found
+        info = self.query(f'SELECT cid, name, type, "notnull", pk FROM pragma_table_info({literal(name)})')
+        slots = tuple(
+            Slot(id_, 0, column, _type(declared), not not_null) for id_, column, declared, not_null, _ in info
+        )
+        key = tuple(id_ for id_, *_, position in sorted(info, key=lambda column: column[4]) if position)
+        return Inspected(Layout(Place("", name), slots, key), {"definition": definition})
+
+    def disturbance(self, stamped: dict[str, Any], marks: dict[str, Any]) -> str | bool:
+        # Nothing marks a table that we did not create, so its name must do.
+        return sqlite_ddl.MARK in stamped["definition"] and sqlite_ddl.MARK not in marks["definition"]
+
+    def create(self, layout: Layout) -> str:
+        return sqlite_ddl.create(layout)
+
+    def script(self, reshape: Reshape) -> Script:
+        return sqlite_ddl.script(reshape)
+
+    def temporary(self, name: str, slots: Sequence[Slot]) -> str:
+        self.execute(f"CREATE TEMP TABLE {quote(name)} ({', '.join(f'{quote(s.name)} {s.type}' for s in slots)})")
+        return quote(name)
+
+    def prepare_join(self, table: str, key: Sequence[Slot]) -> None:
+        if key:
+            self.execute(f"CREATE INDEX temp.{quote(table)} ON {table} ({names(key)})")
+
+    def differs(self, slots: Sequence[Slot]) -> str:
+        return f"({', '.join(f't.{quote(slot.name)} COLLATE BINARY' for slot in slots)}) IS NOT ({names(slots, 'r.')})"
+
+    def row_handle(self, layout: Layout) -> str:
+        taken = {self.fold(slot.name) for slot in layout.slots}
+        return f"CAST(t.{next((name for name in ('rowid', 'oid') if name not in taken), '_rowid_')} AS TEXT)"
+
+    def erase(self, place: Place, asides: Sequence[str]) -> None:
+        super().erase(place, asides)
+        with self._errors(place):
+            self.execute("VACUUM")
+            self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def check(self, schemas: Sequence[str]) -> list[Problem]:
+        with self.transaction(Place("", self.endpoint.path or "")):
+            return []
+
+
+def _type(declared: str) -> Type:
+    return replace(sqlite.affinity(declared) or TEXT, dialect=sqlite.DIALECT, native=declared)
+
+
+def _bindable(column: pa.Array) -> list[Any]:
+    values: list[Any] = column.to_pylist()
+    if pa.types.is_floating(column.type):
+        # SQLite would store NaN as NULL.
+        return ["NaN" if value is not None and math.isnan(value) else value for value in values]
+    return values
+
+
+def _stored(values: Sequence[Any], slot: Slot) -> pa.Array:
+    if slot.type.kind == Kind.FLOAT:
+        values = [math.nan if value == "NaN" else value for value in values]
+    try:
+        return pa.array(values, _encoded(slot.type))
+    except (ValueError, TypeError):
+        raise Trouble(
+            f"Column {slot.name} of the target holds a value that is not of its type.", "Delete that row there."
+        ) from None

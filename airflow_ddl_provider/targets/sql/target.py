@@ -1,0 +1,315 @@
+"""What every SQL target does alike: the stamp, staging, and merging rows into a table."""
+
+from __future__ import annotations
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_ddl_provider.drivers import literal, quote
+from airflow_ddl_provider.model.codec import from_json, to_json
+from airflow_ddl_provider.model.errors import ReloadNeeded
+from airflow_ddl_provider.model.layout import Found, Layout, Place, Reshape, Slot, Stamp
+from airflow_ddl_provider.model.schema import OWN_PREFIX
+from airflow_ddl_provider.model.types import TEXT
+from airflow_ddl_provider.rows.matching import buckets, unmatched, with_image
+from airflow_ddl_provider.rows.spool import Spool
+from airflow_ddl_provider.targets.base import Staged, Target, Write, Written, overtaken
+
+STAMPS = f"{OWN_PREFIX}stamps"
+_HANDLE = Slot(0, 0, f"{OWN_PREFIX}row", TEXT)
+
+
+@dataclass(frozen=True)
+class Inspected:
+    layout: Layout
+    marks: dict[str, Any]
+    """Catalog facts that tell this very table, and its columns, from others of the same names."""
+
+
+@dataclass(frozen=True)
+class Script:
+    """A table's DDL: what must come before its rows are written, and what can only come after."""
+
+    before: Sequence[str] = ()
+    after: Sequence[str] = ()
+
+
+class _NothingDiffers(Exception):
+    """Rolls back a commit that turned out to be needless."""
+
+
+def name_of(place: Place) -> str:
+    return quote(place.schema, place.name)
+
+
+def names(slots: Iterable[Slot], prefix: str = "") -> str:
+    return ", ".join(prefix + quote(slot.name) for slot in slots)
+
+
+class SqlTarget(Target):
+    """A dialect gives its facts and statements by filling in the abstract methods."""
+
+    @abstractmethod
+    def transaction(self, place: Place) -> AbstractContextManager[None]:
+        """A transaction that turns the driver's errors into ours."""
+
+    @abstractmethod
+    def reading(self, place: Place) -> AbstractContextManager[None]:
+        """The same, for work that only reads and must hold up no one."""
+
+    @abstractmethod
+    def execute(self, statement: str) -> int:
+        """Returns the number of rows changed."""
+
+    @abstractmethod
+    def query(self, statement: str) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def copy_in(self, table: str, slots: Sequence[Slot], batches: Iterable[pa.RecordBatch]) -> None: ...
+
+    @abstractmethod
+    def copy_out(self, query: str, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]: ...
+
+    @abstractmethod
+    def describe(self, place: Place) -> Inspected | None: ...
+
+    @abstractmethod
+    def disturbance(self, stamped: dict[str, Any], marks: dict[str, Any]) -> str | bool:
+        """From the marks at our last commit and now: False if all is as we left it, True if this is another table,
+        and else what has happened to it.
+        """
+
+    @abstractmethod
+    def create(self, layout: Layout) -> str:
+        """The CREATE TABLE that begins `script` for a new table."""
+
+    @abstractmethod
+    def script(self, reshape: Reshape) -> Script: ...
+
+    @abstractmethod
+    def temporary(self, name: str, slots: Sequence[Slot]) -> str:
+        """Create a table that lasts for this transaction, and return its name as SQL."""
+
+    @abstractmethod
+    def prepare_join(self, table: str, key: Sequence[Slot]) -> None:
+        """Let a newly filled table of ours be joined quickly."""
+
+    @abstractmethod
+    def differs(self, slots: Sequence[Slot]) -> str:
+        """A test of whether rows `t` and `r` differ in any of these columns, in any way."""
+
+    @abstractmethod
+    def row_handle(self, layout: Layout) -> str:
+        """A text that identifies row `t` during a transaction."""
+
+    def ensure_schema(self, schema: str) -> None:
+        """Create the schema if it is missing."""
+
+    def run_ddl(self, statements: Sequence[str], place: Place) -> None:
+        for statement in statements:
+            self.execute(statement)
+
+    def statements(self, reshape: Reshape) -> list[str]:
+        script = self.script(reshape)
+        return [*script.before, *script.after]
+
+    def _stamps(self, schema: str) -> str:
+        return name_of(Place(schema, STAMPS))
+
+    def _stamp_rows(self, schema: str, condition: str) -> list[tuple[Any, ...]]:
+        if self.describe(Place(schema, STAMPS)) is None:
+            return []
+        return self.query(f"SELECT name, stamp, marks FROM {self._stamps(schema)} WHERE {condition}")
+
+    def inspect(self, place: Place) -> Found | None:
+        with self.reading(place):
+            if (table := self.describe(place)) is None:
+                return None
+            for _, stamp, marks in self._stamp_rows(place.schema, f"name = {literal(table.layout.place.name)}"):
+                disturbed = self.disturbance(json.loads(marks), table.marks)
+                if disturbed is not True:
+                    return Found(table.layout, from_json(Stamp, stamp), disturbed=disturbed or None)
+            return Found(table.layout, None)
+
+    def stamped(self, schema: str) -> list[Found]:
+        with self.reading(Place(schema, STAMPS)):
+            places = [Place(schema, name) for name, *_ in self._stamp_rows(schema, "1 = 1")]
+        return [found for place in places if (found := self.inspect(place)) and found.stamp]
+
+    def read(self, layout: Layout, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
+        with self.reading(layout.place):
+            yield from self.copy_out(f"SELECT {names(slots, 't.')} FROM {name_of(layout.place)} t", slots)
+
+    def _ensure_stamps(self, schema: str) -> None:
+        if self.describe(Place(schema, STAMPS)) is None:
+            self.ensure_schema(schema)
+            columns = "name text PRIMARY KEY, token text NOT NULL, stamp text NOT NULL, marks text NOT NULL"
+            self.execute(f"CREATE TABLE {self._stamps(schema)} ({columns})")
+
+    def begin_load(self, load_id: str, reshape: Reshape) -> str:
+        place = replace(reshape.after.place, name=f"{OWN_PREFIX}load_{load_id}")
+        with self.transaction(reshape.after.place):
+            self._ensure_stamps(place.schema)
+            self.execute(self.create(replace(reshape.after, place=place, slots=tuple(reshape.after.fed))))
+            self.execute(f"CREATE TABLE {_ranges_of(place)} (number integer PRIMARY KEY)")
+        return to_json(place)
+
+    def stage(self, handle: str, layout: Layout, number: int, rows: Spool) -> str:
+        place = from_json(Place, handle)
+        with self.transaction(layout.place):
+            # A range and its number are committed together, so a second run of it adds nothing.
+            if self.execute(f"INSERT INTO {_ranges_of(place)} VALUES ({number}) ON CONFLICT DO NOTHING"):
+                self.copy_in(name_of(place), layout.fed, rows)
+        return str(number)
+
+    def discard(self, staged: Staged) -> None:
+        place = from_json(Place, staged.handle)
+        with self.transaction(place):
+            self._drop_staging(place)
+
+    def _drop_staging(self, place: Place) -> None:
+        self.execute(f"DROP TABLE IF EXISTS {_ranges_of(place)}")
+        self.execute(f"DROP TABLE IF EXISTS {name_of(place)}")
+
+    def erase(self, place: Place, asides: Sequence[str]) -> None:
+        with self.transaction(place):
+            for aside in asides:
+                self.execute(f"DROP TABLE IF EXISTS {name_of(replace(place, name=aside))}")
+
+    def commit(self, write: Write) -> Written:
+        try:
+            with self.transaction(write.reshape.after.place):
+                written = self._commit(write)
+                if write.optional and not (written.written or written.deleted):
+                    raise _NothingDiffers
+        except _NothingDiffers:
+            return Written(committed=False)
+        return written
+
+    def _commit(self, write: Write) -> Written:
+        layout, script = write.reshape.after, self.script(write.reshape)
+        table = name_of(layout.place)
+        self._ensure_stamps(layout.place.schema)
+        self._fence(write)
+        # Rows are brought over before the table is locked by its ALTERs.
+        incoming = self._incoming(write) if write.staged or (write.found and layout.key) else None
+        staging = from_json(Place, write.staged.handle) if write.staged else None
+        if write.found is None and staging:
+            self.execute(f"ALTER TABLE {name_of(staging)} RENAME TO {quote(layout.place.name)}")
+            self.run_ddl([s for s in script.before if s != self.create(layout)], layout.place)
+            written = Written(self._count(table))
+        else:
+            self.run_ddl(script.before, layout.place)
+            if write.found is None:
+                self.copy_in(table, layout.fed, write.rows)
+                written = Written(write.rows.rows)
+            elif incoming:
+                written = self._merge(table, layout, *incoming)
+            else:
+                written = self._match_multiset(write) if write.whole else Written()
+        self.run_ddl(script.after, layout.place)
+        if write.count is not None:
+            write.require_count(self._count(table))
+        if staging:
+            self._drop_staging(staging)
+        described = self.describe(layout.place)
+        assert described is not None
+        values = (layout.place.name, write.stamp.token, to_json(write.stamp), json.dumps(described.marks))
+        self.execute(f"DELETE FROM {self._stamps(layout.place.schema)} WHERE name = {literal(layout.place.name)}")
+        self.execute(f"INSERT INTO {self._stamps(layout.place.schema)} VALUES ({', '.join(map(literal, values))})")
+        return written
+
+    def _fence(self, write: Write) -> None:
+        """Take the old stamp away. Of two writers that began from it, only one can."""
+        if write.found is None:
+            if self.describe(write.reshape.after.place):
+                raise overtaken(write.reshape.after.place)
+            return
+        place = write.found.layout.place
+        if write.found.stamp:
+            stamp = f"name = {literal(place.name)} AND token = {literal(write.found.stamp.token)}"
+            if not self.execute(f"DELETE FROM {self._stamps(place.schema)} WHERE {stamp}"):
+                raise overtaken(place)
+        elif (table := self.describe(place)) is None or any(
+            self.disturbance(json.loads(marks), table.marks) is not True
+            for *_, marks in self._stamp_rows(place.schema, f"name = {literal(place.name)}")
+        ):
+            raise overtaken(place)
+
+    def _count(self, table: str) -> int:
+        return int(self.query(f"SELECT count(*) FROM {table}")[0][0])
+
+    def _brought(self, name: str, slots: Sequence[Slot], key: Sequence[Slot], rows: Spool) -> str:
+        table = self.temporary(f"{OWN_PREFIX}{name}", slots)
+        self.copy_in(table, slots, rows)
+        self.prepare_join(table, key)
+        return table
+
+    def _incoming(self, write: Write) -> tuple[str | None, str | None, str | None]:
+        """Tables of the rows to write, the keys to delete, and the only keys that may stay."""
+        layout = write.reshape.after
+        key = layout.key_slots
+        rows = self._brought("rows", layout.fed, key, write.rows) if write.rows.rows or write.whole else None
+        deleted = self._brought("deleted", key, key, write.deleted) if write.deleted.rows else None
+        present = None if write.present is None else self._brought("present", key, key, write.present)
+        if write.staged is None:
+            return rows, deleted, rows if write.whole else present
+        place = from_json(Place, write.staged.handle)
+        if self.describe(place) is None or self._count(_ranges_of(place)) != len(write.staged.receipts):
+            raise ReloadNeeded("the load's staging table is gone or incomplete")
+        staging = name_of(place)
+        self.prepare_join(staging, ())
+        self._merge(staging, layout, rows, deleted, present)
+        return staging, None, staging
+
+    def _merge(self, table: str, layout: Layout, rows: str | None, deleted: str | None, only: str | None) -> Written:
+        """Rows are updated, not replaced, so that kept columns keep their values."""
+        same = " AND ".join(f"t.{quote(slot.name)} = r.{quote(slot.name)}" for slot in layout.key_slots)
+        removed = written = 0
+        if deleted:
+            removed += self.delete_among(table, deleted, layout.key_slots)
+        if only:
+            removed += self.execute(f"DELETE FROM {table} AS t WHERE NOT EXISTS (SELECT 1 FROM {only} r WHERE {same})")
+        if rows:
+            values = ", ".join(f"{quote(slot.name)} = r.{quote(slot.name)}" for slot in layout.fed)
+            written += self.execute(
+                f"UPDATE {table} AS t SET {values} FROM {rows} r WHERE {same} AND {self.differs(layout.fed)}"
+            )
+            written += self.execute(
+                f"INSERT INTO {table} ({names(layout.fed)}) SELECT {names(layout.fed, 'r.')} FROM {rows} r "
+                f"WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {same})"
+            )
+        return Written(written, removed)
+
+    def delete_among(self, table: str, keys: str, key: Sequence[Slot]) -> int:
+        return self.execute(
+            f"DELETE FROM {table} AS t WHERE ({names(key, 't.')}) IN (SELECT {names(key, 'r.')} FROM {keys} r)"
+        )
+
+    def _match_multiset(self, write: Write) -> Written:
+        """With no key, remove the surplus copies of each row and add the missing ones."""
+        layout = write.reshape.after
+        table, handle, slots = name_of(layout.place), self.row_handle(layout), layout.fed
+        held = self.copy_out(f"SELECT {handle}, {names(slots, 't.')} FROM {table} t", [_HANDLE, *slots])
+        surplus, missing = Spool(), Spool()
+        for old, new in buckets((with_image(b, slots) for b in held), (with_image(b, slots) for b in write.rows)):
+            if (gone := unmatched(old, new)) is not None:
+                surplus.add(gone.select([_HANDLE.label]))
+            if (come := unmatched(new, old)) is not None:
+                missing.add(come.select([slot.label for slot in slots]))
+        if surplus.rows:
+            column = replace(_HANDLE, type=self.holds(TEXT, True))
+            handles = self._brought("surplus", [column], (), surplus)
+            self.execute(f"DELETE FROM {table} AS t WHERE {handle} IN (SELECT {quote(column.name)} FROM {handles})")
+        self.copy_in(table, slots, missing)
+        return Written(missing.rows, surplus.rows)
+
+
+def _ranges_of(staging: Place) -> str:
+    return name_of(replace(staging, name=f"{staging.name}_ranges"))
