@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -17,6 +17,10 @@ class Endpoint:
     """Opens a new DB-API connection, or gives the Iceberg catalog. Raises SetupError."""
     path: str | None = None
     """The file or folder, for a database that is one."""
+    fields: dict[str, Any] = field(default_factory=dict, repr=False)
+    """The connection's host, port, login, password, schema and extra."""
+    engine: Callable[[], Any] | None = None
+    """Gives the hook's SQLAlchemy engine, if it has one. Its URL may lack the connection's extras."""
 
 
 def quote(*parts: str) -> str:

@@ -165,6 +165,7 @@ class Cycle:
                 return
             written = applying.commit(self.context, self.book, step)
             self._settle(record)
+            self.book.add_sample(record, written.written + written.deleted)
             if written.written or written.deleted or plan.statements or plan.action.loads:
                 place, reshaped = step.write.reshape.after.place, bool(plan.statements)
                 change = TableChange(record.name, place.schema, place.name, written.written, written.deleted, reshaped)

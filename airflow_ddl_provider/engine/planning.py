@@ -109,7 +109,7 @@ class Planner:
         if found.stamp and record.stamp:
             # Taking it back, as `existing` would, would make two subscriptions load it in turn for ever.
             raise Trouble(
-                f"The target table {found.layout.place} has been taken over by subscription {found.stamp.subscription}.",
+                f"The target table {found.layout.place} now belongs to subscription {found.stamp.subscription}.",
                 "Exclude the table from one of the two.",
             )
         return None

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from airflow_ddl_provider.engine.context import Settings
     from airflow_ddl_provider.ledger.store import Ledger
 
-_EXTRAS = {"postgres": "postgres"}
+_EXTRAS = {"postgres": "postgres", "mysql": "mysql", "ibmdb2": "db2"}
 """By connection type: the extra that installs its driver."""
 _FILE_TYPES = ("sqlite", "fs")
 
@@ -36,8 +36,10 @@ def endpoint(conn_id: str) -> Endpoint:
             f"Create it under Admin, Connections, or set AIRFLOW_CONN_{conn_id.upper()}.",
         ) from None
     conn_type = connection.conn_type or ""
+    fields = {name: getattr(connection, name) for name in ("host", "port", "login", "password", "schema")}
+    fields["extra"] = connection.extra_dejson
     if conn_type in _FILE_TYPES:
-        return Endpoint(conn_id, conn_type, lambda: None, _path(connection))
+        return Endpoint(conn_id, conn_type, lambda: None, _path(connection), fields)
     try:
         hook = connection.get_hook()
     except Exception:
@@ -46,7 +48,9 @@ def endpoint(conn_id: str) -> Endpoint:
             f"Connection {conn_id} is of type {conn_type}, for which no driver is installed.",
             f"Correct its type, or install {install}.",
         ) from None
-    return Endpoint(conn_id, conn_type, _connector(connection, hook))
+    return Endpoint(
+        conn_id, conn_type, _connector(connection, hook), None, fields, getattr(hook, "get_sqlalchemy_engine", None)
+    )
 
 
 def _path(connection: Any) -> str:

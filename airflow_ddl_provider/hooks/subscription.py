@@ -107,13 +107,20 @@ class SubscriptionHook(BaseHook):
             return [version for record in records for version in ledger.versions(record.uid)]
 
     def request(
-        self, verb: Verb, tables: Tables, detail: str = "", digests: Mapping[str, str] | None = None
+        self,
+        verb: Verb,
+        tables: Tables,
+        detail: str = "",
+        digests: Mapping[str, str] | None = None,
+        wait: float = 0,
     ) -> list[str]:
-        """Ask for something that takes effect by the next cycle. Returns the names of the tables."""
+        """Ask for something that takes effect by the next cycle. Returns the names of the tables.
+
+        :param wait: seconds to wait for a running cycle to end, after which Busy is raised. 0: return at once.
+        """
         from airflow_ddl_provider.engine.requests import ask
 
         tables = [tables] if isinstance(tables, str) else list(tables)
-        wait = connections.settings().lease_wait if verb == Verb.SUSPEND else 0
 
         def leave() -> list[str]:
             with closing(connections.open_ledger()) as ledger:
@@ -134,7 +141,7 @@ class SubscriptionHook(BaseHook):
 
     def suspend(self, tables: Tables) -> None:
         """Returns once no cycle is using the tables. Their changed keys are still gathered."""
-        self.request(Verb.SUSPEND, tables)
+        self.request(Verb.SUSPEND, tables, wait=connections.settings().lease_wait)
 
     def resume(self, tables: Tables) -> None:
         self.request(Verb.RESUME, tables)
@@ -145,6 +152,13 @@ class SubscriptionHook(BaseHook):
 
     def reject(self, tables: Tables, digests: Mapping[str, str] | None = None) -> None:
         self.request(Verb.REJECT, tables, digests=digests)
+
+    def drain(self) -> None:
+        """Move changed keys from the source's log into the backlogs, and write no table. Creates no slot."""
+        with closing(connections.open_ledger()) as ledger:
+            header = ledger.headers().get(self.subscription.name)
+        if header and header.position is not None:
+            self.sync(only=(), run_loads=False)
 
     def pending_ranges(self) -> list[RangeRef]:
         """The ranges of running loads that are not staged yet."""

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _CHUNK = 500
+_SAMPLES_KEPT = timedelta(days=3)
 _SEVERITY = {
     State.ERROR: Severity.ERROR,
     State.REFRESH_REQUIRED: Severity.ERROR,
@@ -115,7 +116,7 @@ class Book:
     def erase(self) -> None:
         """Forget the whole subscription."""
         self.records.clear()
-        for table in (t.records, t.backlog, t.ranges, t.requests, t.events, t.versions):
+        for table in (t.records, t.backlog, t.ranges, t.requests, t.events, t.versions, t.samples):
             self._delete(table)
         self._statements.append(t.subscriptions.delete().where(t.subscriptions.c.name == self.name))
         self.flush()
@@ -148,6 +149,11 @@ class Book:
                 t.records.update().where(t.records.c.uid.in_(chunk)).values(synced_at=at.timestamp())
             )
 
+    def add_sample(self, record: Record, rows: int) -> None:
+        at = time.time()
+        synced_at = sa.select(t.records.c.synced_at).where(t.records.c.uid == record.uid).scalar_subquery()
+        self._insert(t.samples, table_uid=record.uid, at=at, row_count=rows, lag=at - synced_at)
+
     def add_version(self, record: Record, version: Version) -> None:
         at, current = version.at.timestamp(), t.versions.c.superseded_at.is_(None)
         update = t.versions.update().where(t.versions.c.table_uid == record.uid, current)
@@ -158,6 +164,7 @@ class Book:
         """Drop old history. A table's current schema version always stays."""
         before = time.time() - keep.total_seconds()
         self._delete(t.events, t.events.c.at < before)
+        self._delete(t.samples, t.samples.c.at < max(before, time.time() - _SAMPLES_KEPT.total_seconds()))
         self._delete(t.versions, t.versions.c.superseded_at < before)
 
     def take_requests(self) -> list[Request]:

@@ -113,6 +113,16 @@ class Version:
     at: datetime = field(default_factory=now)
 
 
+@dataclass(frozen=True)
+class Sample:
+    """One commit to a target table."""
+
+    at: datetime
+    rows: int
+    lag: float | None
+    """Seconds that the table was behind just before."""
+
+
 @dataclass
 class Header:
     """What is known of a subscription as a whole."""
@@ -167,6 +177,8 @@ class Record:
     paused: bool = False
     approved: str | None = None
     released: bool = False
+    verified_at: datetime | None = None
+    maintained_at: datetime | None = None
     marked: State | None = None
     """Set by hand. Only a reload clears it."""
 

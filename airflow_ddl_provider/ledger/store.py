@@ -14,7 +14,7 @@ from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.ledger import tables as t
 from airflow_ddl_provider.ledger.book import Book
 from airflow_ddl_provider.ledger.database import open_database
-from airflow_ddl_provider.ledger.records import Header, RangeResult, Record, Request, Version
+from airflow_ddl_provider.ledger.records import Header, RangeResult, Record, Request, Sample, Version
 from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.errors import Busy
 from airflow_ddl_provider.model.states import Event, TableStatus
@@ -87,6 +87,28 @@ class Ledger:
             query = query.where(t.events.c.table_uid == table_uid)
         with self.database.transaction() as connection:
             return [replace(from_json(Event, text), id=id_) for id_, text in connection.execute(query)]
+
+    def unnotified(self, subscription: str) -> list[Event]:
+        with self.database.transaction() as connection:
+            last = connection.scalar(
+                sa.select(t.subscriptions.c.notified).where(t.subscriptions.c.name == subscription)
+            )
+        return self.events(subscription, after=last or 0)
+
+    def claim_notice(self, subscription: str, event_id: int) -> bool:
+        """Mark the events up to this one as notified. False if someone else has."""
+        row = t.subscriptions.c
+        with self.database.transaction() as connection:
+            claim = t.subscriptions.update().where(row.name == subscription, row.notified < event_id)
+            return connection.execute(claim.values(notified=event_id)).rowcount == 1
+
+    def samples(self, table_uid: str, last: int = 100) -> list[Sample]:
+        """Oldest first."""
+        row = t.samples.c
+        query = sa.select(row.at, row.row_count, row.lag).where(row.table_uid == table_uid).order_by(row.id.desc())
+        with self.database.transaction() as connection:
+            found = connection.execute(query.limit(last)).all()
+        return [Sample(datetime.fromtimestamp(at, UTC), rows, lag) for at, rows, lag in reversed(found)]
 
     def versions(self, table_uid: str) -> list[Version]:
         query = sa.select(t.versions.c.version).where(t.versions.c.table_uid == table_uid).order_by(t.versions.c.id)

@@ -18,6 +18,7 @@ subscriptions = sa.Table(
     sa.Column("name", sa.String(100), primary_key=True),
     sa.Column("holder", sa.String(32), nullable=False),
     sa.Column("header", _Json, nullable=False),
+    sa.Column("notified", sa.BigInteger, nullable=False, server_default="0"),
 )
 
 records = sa.Table(
@@ -83,4 +84,16 @@ versions = sa.Table(
     sa.Column("at", sa.Double, nullable=False),
     sa.Column("superseded_at", sa.Double),
     sa.Column("version", _Json, nullable=False),
+)
+
+samples = sa.Table(
+    "_ddl_samples",
+    metadata,
+    sa.Column("id", _Id, primary_key=True),
+    sa.Column("subscription", sa.String(100), nullable=False),
+    sa.Column("table_uid", sa.String(32), nullable=False, index=True),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("row_count", sa.BigInteger, nullable=False),
+    sa.Column("lag", sa.Double),
+    sa.Index("_ddl_samples_by_time", "subscription", "at"),
 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 
@@ -64,3 +64,37 @@ class TableStatus:
     @property
     def reason(self) -> str:
         return f"{self.cause} {self.next_step}".strip()
+
+    def lag(self, at: datetime | None = None) -> timedelta | None:
+        """How far the target may be behind the source."""
+        return None if self.synced_at is None or self.state == State.DROPPED else (at or now()) - self.synced_at
+
+    def ailment(self, max_lag: timedelta, at: datetime | None = None) -> str | None:
+        """Why the table counts as unhealthy. One that waits for a person by design does not."""
+        if self.state in (State.ERROR, State.REFRESH_REQUIRED):
+            return self.reason
+        if self.state not in (State.ACTIVE, State.LOAD_PENDING, State.LOADING):
+            return None
+        since = self.synced_at if self.state == State.ACTIVE else self.moved_at
+        if since is None or (behind := (at or now()) - since) <= max_lag:
+            return None
+        what = "It is behind by" if self.state == State.ACTIVE else "Its load has not moved for"
+        return f"{what} {timedelta(seconds=int(behind.total_seconds()))}, which is more than max_lag. {self.reason}".strip()
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The outcome of comparing one table row by row."""
+
+    table: str
+    rows: int = 0
+    differing: int = 0
+    keys: tuple[tuple[str, ...], ...] = ()
+    """The first of the keys that differ, as text."""
+    repaired: bool = False
+    skipped: str | None = None
+    """Why it could not be compared."""
+
+    @property
+    def ok(self) -> bool:
+        return self.skipped is None and not self.differing

@@ -10,6 +10,7 @@ from airflow_ddl_provider.model.subscription import Subscription
 from airflow_ddl_provider.sources.base import Source
 
 _BY_CONN_TYPE = {
+    "mysql": "mysql.source:MysqlSource",
     "postgres": "postgres.source:PostgresSource",
     "sqlite": "sqlite:SqliteSource",
 }

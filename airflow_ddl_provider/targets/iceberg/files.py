@@ -12,12 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import (
-    compute_statistics_plan,
-    data_file_statistics_from_parquet_metadata,
-    parquet_path_to_id_mapping,
-    schema_to_pyarrow,
-)
+from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.schema import Schema, sanitize_column_names
 from pyiceberg.table.locations import LocationProvider
@@ -25,6 +20,7 @@ from pyiceberg.typedef import Properties, Record
 
 from airflow_ddl_provider.model.layout import Slot
 from airflow_ddl_provider.rows.values import arrow_type
+from airflow_ddl_provider.targets.iceberg.metrics import metrics
 
 FILE_BYTES = 128 << 20
 GROUP_BYTES = 32 << 20
@@ -124,10 +120,7 @@ class Files:
             return self._described(path, len(source), pq.read_metadata(stream))
 
     def _described(self, path: str, size: int, metadata: pq.FileMetaData) -> DataFile:
-        statistics = data_file_statistics_from_parquet_metadata(
-            metadata, compute_statistics_plan(self._named, self.properties), parquet_path_to_id_mapping(self._named)
-        )
-        return _data_file(DataFileContent.DATA, path, size, self.spec_id, Record(), **statistics.to_serialized_dict())
+        return _data_file(DataFileContent.DATA, path, size, self.spec_id, Record(), **metrics(metadata, self._named))
 
     def write_deletes(self, part: Part) -> DataFile:
         """One file with all that is deleted from a data file, to replace its earlier ones."""

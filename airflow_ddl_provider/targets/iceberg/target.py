@@ -261,7 +261,7 @@ class IcebergTarget(Target):
         schema_id = metadata.current_schema_id
         if files.schema != table.schema() or files.schema.identifier_field_ids != table.schema().identifier_field_ids:
             schema_id = max(schema.schema_id for schema in metadata.schemas) + 1
-            updates.append(update.AddSchemaUpdate(schema=files.schema.model_copy(update={"schema_id": schema_id})))
+            updates.append(update.AddSchemaUpdate(schema_=files.schema.model_copy(update={"schema_id": schema_id})))
             updates.append(update.SetCurrentSchemaUpdate(schema_id=-1))
         try:
             staged = [files.describe(path) for path in _staged_paths(write.staged)] if write.staged else None
@@ -361,7 +361,7 @@ def _unchanged(table: Table) -> list[update.TableRequirement]:
 
 
 def _ref(name: str, kind: SnapshotRefType, snapshot_id: int) -> update.SetSnapshotRefUpdate:
-    return update.SetSnapshotRefUpdate(ref_name=name, type=kind, snapshot_id=snapshot_id)
+    return update.SetSnapshotRefUpdate.model_validate({"ref-name": name, "type": kind, "snapshot-id": snapshot_id})
 
 
 def _staged_paths(staged: Staged) -> list[str]:

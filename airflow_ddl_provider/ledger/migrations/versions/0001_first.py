@@ -17,6 +17,7 @@ def upgrade() -> None:
         sa.Column("name", sa.String(100), primary_key=True),
         sa.Column("holder", sa.String(32), nullable=False),
         sa.Column("header", _Json, nullable=False),
+        sa.Column("notified", sa.BigInteger, nullable=False, server_default="0"),
     )
     op.create_table(
         "_ddl_tables",
@@ -70,4 +71,14 @@ def upgrade() -> None:
         sa.Column("at", sa.Double, nullable=False),
         sa.Column("superseded_at", sa.Double),
         sa.Column("version", _Json, nullable=False),
+    )
+    op.create_table(
+        "_ddl_samples",
+        sa.Column("id", _Id, primary_key=True),
+        sa.Column("subscription", sa.String(100), nullable=False),
+        sa.Column("table_uid", sa.String(32), nullable=False, index=True),
+        sa.Column("at", sa.Double, nullable=False),
+        sa.Column("row_count", sa.BigInteger, nullable=False),
+        sa.Column("lag", sa.Double),
+        sa.Index("_ddl_samples_by_time", "subscription", "at"),
     )
