@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 
 # Debian packages that the tests need, each as package=a file that proves it is there.
-TEST_PACKAGES := 'postgresql=/usr/lib/postgresql/*/bin/initdb'
+TEST_PACKAGES := 'postgresql=/usr/lib/postgresql/*/bin/initdb' 'mariadb-server=/usr/sbin/mariadbd' 'chromium=/usr/bin/chromium'
 
 export AWS_EC2_METADATA_DISABLED := true
 

@@ -79,7 +79,8 @@ class TableStatus:
         if since is None or (behind := (at or now()) - since) <= max_lag:
             return None
         what = "It is behind by" if self.state == State.ACTIVE else "Its load has not moved for"
-        return f"{what} {timedelta(seconds=int(behind.total_seconds()))}, which is more than max_lag. {self.reason}".strip()
+        behind = timedelta(seconds=int(behind.total_seconds()))
+        return f"{what} {behind}, which is more than max_lag. {self.reason}".strip()
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ BOUND_LETTERS = 40
 def metrics(metadata: pq.FileMetaData, schema: Schema) -> dict[str, Any]:
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     fields = {field.name: field for field in schema.fields}
-    sizes, values, nulls, lower, upper = {}, {}, {}, {}, {}
+    sizes, values, nulls = {}, {}, {}
+    lower: dict[int, bytes] = {}
+    upper: dict[int, bytes] = {}
     for index in range(metadata.num_columns):
         if (field := fields.get(metadata.schema.column(index).path)) is None:
             continue
