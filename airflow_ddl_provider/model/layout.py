@@ -111,6 +111,8 @@ class Stamp:
     asides: tuple[str, ...] = ()
     """Copies or tags that hold kept values which no key could carry."""
     format: int = 1
+    spent: tuple[str, ...] = ()
+    """Digests of the schema archive's statements that have run, or that the table was already past."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,10 @@ class Reshape:
     """No old row can stay, because no key links it to a new one."""
     fixed: bool = False
     """The table is managed by someone else: its primary key is not ours to change."""
+    written: tuple[str, ...] = ()
+    """A person's statements, which run in place of those that would add, drop, rename and retype columns."""
+    written_in: str = ""
+    """Their file and lines."""
 
     @property
     def pairs(self) -> list[tuple[Slot, Slot]]:
@@ -180,6 +186,12 @@ class Abilities(Protocol):
 
     name_limit: int
     """The longest name, in bytes."""
+    runs_sql: bool = False
+    """Whether it runs `Reshape.written`."""
+
+    def quoted(self, *parts: str) -> str:
+        """A name as the statements in `Reshape.written` must spell it. Empty parts are left out."""
+        return ".".join('"' + part.replace('"', '""') + '"' for part in parts if part)
 
     def place(self, schema: str, name: str) -> Place:
         """Where a table of this name goes."""

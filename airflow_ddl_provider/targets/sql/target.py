@@ -13,13 +13,15 @@ import pyarrow as pa
 
 from airflow_ddl_provider.drivers import literal, quote
 from airflow_ddl_provider.model.codec import from_json, to_json
-from airflow_ddl_provider.model.errors import ReloadNeeded
+from airflow_ddl_provider.model.errors import ReloadNeeded, Trouble
 from airflow_ddl_provider.model.layout import Found, Layout, Place, Reshape, Slot, Stamp
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.model.types import TEXT
 from airflow_ddl_provider.rows.matching import buckets, unmatched, with_image
 from airflow_ddl_provider.rows.spool import Spool
+from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.targets.base import Staged, Target, Write, Written, overtaken
+from airflow_ddl_provider.targets.sql.written import closing, opening
 
 STAMPS = f"{OWN_PREFIX}stamps"
 _HANDLE = Slot(0, 0, f"{OWN_PREFIX}row", TEXT)
@@ -54,6 +56,8 @@ def names(slots: Iterable[Slot], prefix: str = "") -> str:
 
 class SqlTarget(Target):
     """A dialect gives its facts and statements by filling in the abstract methods."""
+
+    runs_sql = True
 
     @abstractmethod
     def transaction(self, place: Place) -> AbstractContextManager[None]:
@@ -116,6 +120,8 @@ class SqlTarget(Target):
             self.execute(statement)
 
     def statements(self, reshape: Reshape) -> list[str]:
+        if reshape.written:
+            return [*self.script(opening(reshape)).before, *reshape.written]
         script = self.script(reshape)
         return [*script.before, *script.after]
 
@@ -205,6 +211,8 @@ class SqlTarget(Target):
             self.run_ddl([s for s in script.before if s != self.create(layout)], layout.place)
             written = Written(self._count(table))
         else:
+            if write.reshape.written:
+                script = self._run_written(write)
             self.run_ddl(script.before, layout.place)
             if write.found is None:
                 self.copy_in(table, layout.fed, write.rows)
@@ -224,6 +232,33 @@ class SqlTarget(Target):
         self.execute(f"DELETE FROM {self._stamps(layout.place.schema)} WHERE name = {literal(layout.place.name)}")
         self.execute(f"INSERT INTO {self._stamps(layout.place.schema)} VALUES ({', '.join(map(literal, values))})")
         return written
+
+    def _run_written(self, write: Write) -> Script:
+        """Run a person's statements in place of ours, and return what is left to run."""
+        reshape, place = write.reshape, write.reshape.after.place
+        self.run_ddl(self.script(opening(reshape)).before, place)
+        try:
+            # Inside `reading`, so that the driver's error becomes ours here, where its file is known.
+            with self.reading(place):
+                self.run_ddl(reshape.written, place)
+        except Trouble as trouble:
+            raise Trouble(f"{reshape.written_in}: {trouble.cause}", f"Correct the file. Or: {trouble.remedy}") from None
+        described = self.describe(place)
+        assert described is not None
+        rest = closing(reshape, described.layout)
+        for slot in () if write.whole or write.staged else reshape.added:
+            self._fill(name_of(place), slot, reshape.fills.get(slot.id))
+        return self.script(rest)
+
+    def _fill(self, table: str, slot: Slot, text: str | None) -> None:
+        """Old rows take the source's value, whatever default the column was added with."""
+        column = quote(slot.name)
+        if text is None:
+            self.execute(f"UPDATE {table} SET {column} = NULL WHERE {column} IS NOT NULL")
+            return
+        value = pa.record_batch({slot.label: self.encode(pa.array([text], STRING), slot.type).values})
+        fill = self._brought(f"fill_{slot.id}", [slot], (), Spool([value]))
+        self.execute(f"UPDATE {table} SET {column} = (SELECT {column} FROM {fill})")
 
     def _fence(self, write: Write) -> None:
         """Take the old stamp away. Of two writers that began from it, only one can."""
