@@ -1,0 +1,77 @@
+"""What the operators share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator
+from airflow.sdk.exceptions import AirflowException, AirflowFailException
+
+from airflow_ddl_provider.hooks import SubscriptionHook
+from airflow_ddl_provider.model.errors import Problem, Refused
+from airflow_ddl_provider.model.subscription import Subscription
+from airflow_ddl_provider.operators.links import ReplicationLink
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+@contextmanager
+def plain_failures() -> Iterator[None]:
+    """Fail the task with the cause and the remedy, and without the driver's traceback."""
+    try:
+        yield
+    except Refused as problem:
+        raise AirflowFailException(str(problem)) from None
+    except Problem as problem:
+        raise AirflowException(str(problem)) from None
+
+
+def checked(subscription: Subscription) -> Subscription:
+    if not isinstance(subscription, Subscription):
+        raise TypeError(f"subscription must be a Subscription, not {type(subscription).__name__}")
+    return subscription
+
+
+def listed(tables: Iterable[str] | str | None) -> list[str] | None:
+    if tables is None:
+        return None
+    return [tables] if isinstance(tables, str) else list(tables)
+
+
+def form_tables(context: Context) -> list[str]:
+    """The run's `tables` parameter, as typed into the trigger dialog."""
+    return [name.strip() for name in listed(context["params"].get("tables")) or () if name.strip()]
+
+
+def failed_upstream(task: BaseOperator, context: Context) -> list[str]:
+    """The tasks before this one that failed. A task under `all_done` would otherwise turn their run green."""
+    ti = context["ti"]
+    if not (upstream := sorted(task.get_flat_relative_ids(upstream=True))):
+        return []
+    states = ti.get_task_states(dag_id=ti.dag_id, task_ids=upstream, run_ids=[ti.run_id]).get(ti.run_id, {})
+    return sorted(name for name, state in states.items() if state == "failed")
+
+
+class SubscriptionOperator(BaseOperator):
+    """A task that works on one subscription. Table names are never template fields, so they stay text.
+
+    :param subscription: what to copy.
+    """
+
+    operator_extra_links = (ReplicationLink(),)
+    ui_color = "#d7ebf7"
+
+    def __init__(self, *, subscription: Subscription, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.subscription = checked(subscription)
+
+    def execute(self, context: Context) -> Any:
+        actor = context["dag_run"].triggering_user_name or f"DAG {self.dag_id}"
+        with plain_failures():
+            return self.work(SubscriptionHook(self.subscription, actor), context)
+
+    def work(self, hook: SubscriptionHook, context: Context) -> Any:
+        raise NotImplementedError

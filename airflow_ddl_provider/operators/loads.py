@@ -1,0 +1,127 @@
+"""Loads: in one task, or spread over Airflow's workers range by range."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk.configuration import conf
+from airflow.sdk.exceptions import AirflowFailException
+
+from airflow_ddl_provider.ledger.records import Verb
+from airflow_ddl_provider.operators.base import SubscriptionOperator, failed_upstream, form_tables, listed
+from airflow_ddl_provider.operators.cycle import CycleOperator
+from airflow_ddl_provider.operators.runs import start_run
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_ddl_provider.hooks import SubscriptionHook
+
+Ranges = list[dict[str, Any]]
+_LOADING = "loading"
+"""The XCom key of the tables that a run has ranges of."""
+
+
+def grouped(ranges: Sequence[dict[str, Any]], most: int) -> list[Ranges]:
+    size = max(1, math.ceil(len(ranges) / most))
+    return [list(ranges[start : start + size]) for start in range(0, len(ranges), size)]
+
+
+class ReloadOperator(CycleOperator):
+    """Loads tables again, in this one task. Readers have the old rows until the new ones are complete.
+
+    :param tables: names or wildcards. Default: the run's `tables` parameter.
+    """
+
+    def __init__(self, *, tables: Iterable[str] | str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.tables = listed(tables)
+
+    def work(self, hook: SubscriptionHook, context: Context) -> Any:
+        if not (tables := self.tables or form_tables(context)):
+            raise AirflowFailException("No table was named. Give `tables` to the operator, or as the run's parameter.")
+        return self.report(context, hook.reload(tables))
+
+
+class PlanLoadOperator(ReloadOperator):
+    """Begins the reload of `tables` and returns their ranges, in groups. With no tables: all ranges that are owed."""
+
+    def work(self, hook: SubscriptionHook, context: Context) -> list[Ranges]:
+        names, changes = None, []
+        if tables := self.tables or form_tables(context):
+            names = hook.request(Verb.RELOAD, tables)
+            changes = hook.sync(only=names, run_loads=False)
+        ranges = [ref for ref in hook.pending_ranges() if names is None or ref.table in names]
+        self.log.info("%d ranges are left to load.", len(ranges))
+        context["ti"].xcom_push(_LOADING, sorted({ref.table for ref in ranges}))
+        self.report(context, changes)
+        return grouped([asdict(ref) for ref in ranges], conf.getint("core", "max_map_length", fallback=1024))
+
+
+class LoadRangeOperator(SubscriptionOperator):
+    """Stages ranges in the target. Map it over the output of a PlanLoadOperator.
+
+    :param ranges: one item of that output.
+    """
+
+    def __init__(self, *, ranges: Ranges, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ranges = ranges
+
+    def work(self, hook: SubscriptionHook, context: Context) -> int:
+        from airflow_ddl_provider.engine.loads import RangeRef
+
+        # An earlier try, or another run, may have staged some of them.
+        pending, rows = set(hook.pending_ranges()), 0
+        for ref in (RangeRef(**fields) for fields in self.ranges):
+            if ref in pending and (result := hook.load_range(ref)):
+                rows += result.rows
+                if result.cause:
+                    self.log.warning("%s: %s %s", ref.table, result.cause, result.remedy)
+        return rows
+
+
+class PublishOperator(CycleOperator):
+    """Commits the loads that the PlanLoadOperator before it began, and then fails if a task before it has."""
+
+    def __init__(self, *, trigger_rule: str = "all_done", **kwargs: Any) -> None:
+        super().__init__(trigger_rule=trigger_rule, **kwargs)
+
+    def work(self, hook: SubscriptionHook, context: Context) -> dict[str, int]:
+        planners = [task for task in self.get_flat_relatives(upstream=True) if isinstance(task, PlanLoadOperator)]
+        if not planners:
+            raise AirflowFailException("A PublishOperator needs a PlanLoadOperator before it.")
+        tables = [table for task in planners for table in context["ti"].xcom_pull(task.task_id, key=_LOADING) or ()]
+        changes = hook.sync(only=tables) if tables else []
+        if failed := failed_upstream(self, context):
+            raise AirflowFailException(f"Task {', '.join(failed)} failed; its log says why.")
+        return self.report(context, changes)
+
+
+class StartLoadsOperator(SubscriptionOperator):
+    """Starts the reload DAG if ranges are owed and it is not running. After a failed run it starts another.
+
+    :param reload_dag_id: default: `<name>_reload`.
+    """
+
+    def __init__(self, *, reload_dag_id: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.reload_dag_id = reload_dag_id or f"{self.subscription.name}_reload"
+
+    def work(self, hook: SubscriptionHook, context: Context) -> str | None:
+        ti, dag_id = context["ti"], self.reload_dag_id
+        if not (ranges := hook.pending_ranges()):
+            self.log.info("No load is owed.")
+            return None
+        if ti.get_dag(dag_id).is_paused:
+            raise AirflowFailException(f"{len(ranges)} ranges are to be loaded, but {dag_id} is paused. Unpause it.")
+        if ti.get_dr_count(dag_id, states=["queued", "running"]):
+            self.log.info("%d ranges are to be loaded, and %s is running.", len(ranges), dag_id)
+            return None
+        run_id = f"owed__{ti.id}"
+        start_run(dag_id, run_id)
+        self.log.info("Started %s for %s.", dag_id, ", ".join(sorted({ref.table for ref in ranges})))
+        return run_id
