@@ -33,6 +33,7 @@ class Settings:
     backlog_max_keys: int = 5_000_000
     lease_wait: float = 600
     history: timedelta = timedelta(days=90)
+    snapshots: timedelta = timedelta(days=5)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import logging
 import math
 from dataclasses import dataclass
 
-from airflow_ddl_provider.engine.context import Context, contained
+from airflow_ddl_provider.engine.context import Context, Item, contained
 from airflow_ddl_provider.engine.planning import Job
 from airflow_ddl_provider.engine.reading import Reader
 from airflow_ddl_provider.ledger.book import Book
@@ -46,9 +46,13 @@ def is_outdated(book: Book, job: Job) -> bool:
 
 
 def cut(context: Context, snapshot: Snapshot, job: Job, size: Size) -> list[Bound] | None:
-    """The bounds of the table's ranges, or None if it is to be loaded inside the cycle."""
+    return bounds_of(context, snapshot, job.item, size)
+
+
+def bounds_of(context: Context, snapshot: Snapshot, item: Item, size: Size) -> list[Bound] | None:
+    """The bounds of the table's ranges, or None if it is to be read in one piece."""
     pieces = min(MAX_RANGES, math.ceil(size.bytes / context.settings.range_bytes))
-    return None if job.item.compared or pieces <= 1 else snapshot.split(job.item.table, size, pieces)
+    return None if item.compared or pieces <= 1 else snapshot.split(item.table, size, pieces)
 
 
 def begin(context: Context, book: Book, job: Job, size: Size, bounds: list[Bound]) -> None:

@@ -74,10 +74,17 @@ class Reader:
         """The rows that have these keys or are in these partitions, and the keys that no row has."""
         if not logged:
             return self._spooled(self._rows(None, parts, [])), Spool()
-        keys = self._with_twins(distinct(pa.concat_tables(logged).rename_columns(list(self.table.key))))
+        keys = self._gathered(logged)
         returned: list[pa.Array] = []
         rows = self._spooled(self._rows(keys, parts, returned))
         return rows, Spool(self.conformer.keys(self._without(batch, returned)) for batch in keys.to_batches())
+
+    def encoded(self, logged: list[pa.Table]) -> Spool:
+        """These keys as the target has them."""
+        return Spool(map(self.conformer.keys, self._gathered(logged).to_batches() if logged else ()))
+
+    def _gathered(self, logged: list[pa.Table]) -> pa.Table:
+        return self._with_twins(distinct(pa.concat_tables(keys.rename_columns(self.table.key) for keys in logged)))
 
     def _rows(self, keys: pa.Table | None, parts: list[str], returned: list[pa.Array]) -> Iterator[pa.RecordBatch]:
         columns = self.conformer.columns

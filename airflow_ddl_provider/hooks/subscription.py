@@ -5,6 +5,7 @@ from __future__ import annotations
 import getpass
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from airflow.sdk import BaseHook
@@ -13,7 +14,7 @@ from airflow_ddl_provider.hooks import connections
 from airflow_ddl_provider.ledger.records import RangeResult, Verb, Version
 from airflow_ddl_provider.model.errors import Problem, Refused
 from airflow_ddl_provider.model.plan import TablePlan
-from airflow_ddl_provider.model.states import Event, TableStatus
+from airflow_ddl_provider.model.states import Event, TableStatus, Verification
 from airflow_ddl_provider.model.subscription import Subscription
 
 if TYPE_CHECKING:
@@ -173,6 +174,31 @@ class SubscriptionHook(BaseHook):
 
         with self._context() as context:
             return sync.persistently(lambda: loads.load_range(context, ref))
+
+    def verify(
+        self,
+        tables: Tables | None = None,
+        repair: bool = False,
+        budget: timedelta | None = None,
+        older_than: timedelta | None = None,
+    ) -> list[Verification]:
+        """Compare tables with their source, row by row, the longest unverified first. Each outcome is an event too.
+
+        :param repair: read the rows that differ again, and write them.
+        :param budget: begin no further table after this long.
+        :param older_than: leave out tables that were verified more recently.
+        """
+        from airflow_ddl_provider.engine.verify import verify
+
+        with self._context() as context:
+            return verify(context, tables, repair, budget, older_than, self.actor)
+
+    def maintain(self) -> None:
+        """Compact Iceberg tables, expire their old snapshots and remove their orphan files."""
+        from airflow_ddl_provider.engine.upkeep import maintain
+
+        with self._context() as context:
+            maintain(context)
 
     def purge(self, tables: Tables) -> None:
         """Drop kept columns and copies, and the snapshots and files that hold their values."""

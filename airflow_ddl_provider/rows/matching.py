@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +13,8 @@ from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING, typed
 
 IMAGE = "image"
-BUCKET_BYTES = 128 << 20
+BUCKET_BYTES = 96 << 20
+FAN_OUT = 16
 
 _BINARY = pa.large_binary()
 _NOTHING = pa.scalar(b"", _BINARY)
@@ -57,27 +57,31 @@ def buckets(
     left: Iterable[pa.RecordBatch], right: Iterable[pa.RecordBatch]
 ) -> Iterator[tuple[pa.RecordBatch | None, pa.RecordBatch | None]]:
     """Split two inputs, each with an IMAGE column, into pairs that fit in memory. Equal images share a pair."""
-    sides = Spool(left), Spool(right)
-    rows, pieces = sum(side.rows for side in sides), sum(side.bytes for side in sides) // BUCKET_BYTES + 1
+    return _buckets((Spool(left), Spool(right)))
+
+
+def _buckets(sides: tuple[Spool, Spool]) -> Iterator[tuple[pa.RecordBatch | None, pa.RecordBatch | None]]:
+    rows, size = sum(side.rows for side in sides), sum(side.bytes for side in sides)
     bounds: list[bytes] = []
-    if pieces > 1:
+    if (pieces := min(FAN_OUT, size // BUCKET_BYTES + 1)) > 1:
         step = max(1, rows // (pieces * 200))
         sample = sorted(value for side in sides for batch in side for value in batch[IMAGE][::step].to_pylist())
-        bounds = sorted({sample[len(sample) * index // pieces] for index in range(1, pieces)})
-    for low, high in pairwise([None, *bounds, None]):
-        yield _between(sides[0], low, high), _between(sides[1], low, high)
-
-
-def _between(side: Spool, low: bytes | None, high: bytes | None) -> pa.RecordBatch | None:
-    batches = []
-    for batch in side:
-        if low is not None:
-            batch = batch.filter(pc.greater_equal(batch[IMAGE], pa.scalar(low, _BINARY)))
-        if high is not None:
-            batch = batch.filter(pc.less(batch[IMAGE], pa.scalar(high, _BINARY)))
-        if batch.num_rows:
-            batches.append(batch)
-    return pa.concat_batches(batches) if batches else None
+        bounds = sorted({sample[len(sample) * index // pieces] for index in range(1, pieces)} - {sample[0]})
+    if not bounds:
+        left, right = (pa.concat_batches(list(side)) if side.rows else None for side in sides)
+        yield left, right
+        return
+    pairs = [(Spool(), Spool()) for _ in range(len(bounds) + 1)]
+    for index, side in enumerate(sides):
+        for batch in side:
+            for pair, bound in zip(pairs, bounds, strict=False):
+                below = pc.less(batch[IMAGE], pa.scalar(bound, _BINARY))
+                pair[index].add(batch.filter(below))
+                batch = batch.filter(pc.invert(below)) if below.true_count else batch
+            pairs[-1][index].add(batch)
+        side.clear()
+    while pairs:
+        yield from _buckets(pairs.pop(0))
 
 
 def unmatched(side: pa.RecordBatch | None, other: pa.RecordBatch | None) -> pa.RecordBatch | None:

@@ -45,6 +45,9 @@ class Spool:
             self._file.seek(offset)
             yield pa.ipc.read_record_batch(pa.py_buffer(self._file.read(length)), schema)
 
-    def __del__(self) -> None:
+    def clear(self) -> None:
         if self._file:
             self._file.close()
+        self.rows, self.bytes, self._held, self._spilled, self._file = 0, 0, [], [], None
+
+    __del__ = clear

@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import binascii
 import re
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import ROUND_DOWN, Context, Decimal
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -217,6 +219,39 @@ def refusing(texts: pa.Array, misfits: pa.Array) -> Converted:
 
 def to_text(numbers: pa.Array) -> pa.Array:
     return numbers.cast(STRING)
+
+
+def canonical(values: pa.Array, type_: Type) -> pa.Array:
+    """Encoded values as text again, well enough for a source to look them up."""
+    if values.type == STRING:
+        return values
+    if type_.kind == Kind.BOOLEAN:
+        return pc.if_else(values.cast(pa.bool_()), string("t"), string("f"))
+    if pa.types.is_temporal(values.type) and type_.kind != Kind.TIME:
+        days = type_.kind == Kind.DATE
+        numbers = values.cast(pa.int32() if days else pa.int64()).to_pylist()
+        return pa.array([n if n is None else _moment(n * _DAY if days else n, type_.kind) for n in numbers], STRING)
+    spell: dict[Kind, Callable[[Any], str]] = {
+        Kind.BYTES: hexed,
+        Kind.UUID: lambda raw: str(uuid.UUID(bytes=raw)),
+        Kind.DECIMAL: lambda number: f"{number:f}",
+        Kind.TIME: _clock,
+    }
+    if type_.kind not in spell:
+        return to_text(values)
+    return pa.array([value if value is None else spell[type_.kind](value) for value in values.to_pylist()], STRING)
+
+
+def _clock(clock: time) -> str:
+    return clock.isoformat().rstrip("0") if clock.microsecond else clock.isoformat()
+
+
+def _moment(microseconds: int, kind: Kind) -> str:
+    cycles, rest = divmod(microseconds, 146_097 * _DAY)
+    at = datetime(1970, 1, 1) + timedelta(microseconds=rest)
+    year = at.year + 400 * cycles
+    clock = "" if kind == Kind.DATE else f" {_clock(at.time())}{'+00' if kind == Kind.TIMESTAMPTZ else ''}"
+    return f"{max(year, 1 - year):04}-{at:%m-%d}{clock}{'' if year > 0 else ' BC'}"
 
 
 def hexed(raw: bytes) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 import pyarrow as pa
 
@@ -73,6 +74,10 @@ class Target(Abilities, ABC):
     A method that works on a table raises Trouble if a person must act, and Retry if trying again may do.
     """
 
+    readable = True
+    """Whether its rows can be read back, and so counted and verified."""
+    partitions = False
+
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
 
@@ -128,6 +133,13 @@ class Target(Abilities, ABC):
     @abstractmethod
     def erase(self, place: Place, asides: Sequence[str]) -> None:
         """Remove these copies of a table, and every trace of values that its columns no longer hold."""
+
+    def maintain(self, stamp: Stamp, keep: timedelta, staged: Staged | None) -> str | None:
+        """Keep a table quick and small, sparing what a running load has staged. Returns what was done, in words.
+
+        `keep` is how long earlier versions of the table stay readable.
+        """
+        return None
 
     @abstractmethod
     def check(self, schemas: Sequence[str]) -> list[Problem]:

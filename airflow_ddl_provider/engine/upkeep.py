@@ -1,0 +1,33 @@
+"""Keeping target tables quick and small. It changes no row, and takes no lease."""
+
+from __future__ import annotations
+
+import logging
+
+from airflow_ddl_provider.engine.context import Context
+from airflow_ddl_provider.model.errors import Problem, Retry, Trouble
+from airflow_ddl_provider.targets.base import Staged
+
+log = logging.getLogger(__name__)
+
+
+def maintain(context: Context) -> None:
+    """Every table has its turn. Raises afterwards if any met trouble."""
+    troubled = []
+    for record in context.ledger.preview(context.subscription.name).records.values():
+        if record.stamp is None or record.hidden:
+            continue
+        # A load that begins from now on has only files that are too young to count as orphans.
+        staged = None
+        if record.load:
+            results = context.ledger.ranges(record.load.id).values()
+            staged = Staged(record.load.handle, [result.receipt for result in results if result and result.receipt])
+        try:
+            if done := context.target.maintain(record.stamp, context.settings.snapshots, staged):
+                log.info("%s: %s", record.name, done)
+        except Retry as error:
+            log.info("%s: its upkeep is left for next time. %s", record.name, error)
+        except Trouble as trouble:
+            troubled.append(f"{record.name}: {trouble}")
+    if troubled:
+        raise Problem(f"The upkeep of some tables failed. {' '.join(troubled)}")
