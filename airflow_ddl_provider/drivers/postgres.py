@@ -1,4 +1,4 @@
-"""PostgreSQL sessions, types, errors, and COPY to and from Arrow."""
+"""PostgreSQL sessions and errors, and COPY to and from Arrow."""
 
 from __future__ import annotations
 
@@ -14,11 +14,9 @@ import pyarrow.csv
 from psycopg.rows import tuple_row
 
 from airflow_ddl_provider.drivers import Endpoint
-from airflow_ddl_provider.model.types import Kind, Type
 from airflow_ddl_provider.rows.values import STRING
 
 Connection = psycopg.Connection[tuple[Any, ...]]
-DIALECT = "postgresql"
 BATCH_BYTES = 8 << 20
 
 _SETTINGS = {
@@ -78,58 +76,6 @@ def describe(error: psycopg.Error) -> str:
         words = re.sub(r"(?<!^)(?=[A-Z])", " ", type(error).__name__).lower()
         return f"{words}{f' in column {column[1]}' if column else ''} (SQLSTATE {error.sqlstate})"
     return error.diag.message_primary or " ".join(str(error).split())
-
-
-_PLAIN = {
-    "boolean": (Kind.BOOLEAN, None),
-    "smallint": (Kind.INTEGER, 16),
-    "integer": (Kind.INTEGER, 32),
-    "bigint": (Kind.INTEGER, 64),
-    "real": (Kind.FLOAT, 32),
-    "double precision": (Kind.FLOAT, 64),
-    "numeric": (Kind.DECIMAL, None),
-    "text": (Kind.TEXT, None),
-    "character varying": (Kind.TEXT, None),
-    "character": (Kind.TEXT, None),
-    "bytea": (Kind.BYTES, None),
-    "date": (Kind.DATE, None),
-    "time without time zone": (Kind.TIME, 6),
-    "timestamp without time zone": (Kind.TIMESTAMP, 6),
-    "timestamp with time zone": (Kind.TIMESTAMPTZ, 6),
-    "uuid": (Kind.UUID, None),
-}
-
-
-def type_of(spelling: str) -> Type:
-    """The type that `format_type` spells so."""
-    sizes = re.search(r"\((\d+)(?:,(-?\d+))?\)", spelling)
-    bare = spelling.replace(sizes[0], "") if sizes else spelling
-    kind, size = _PLAIN.get(bare, (Kind.OTHER, None))
-    scale = None
-    if sizes and kind != Kind.OTHER:
-        size, scale = int(sizes[1]), int(sizes[2]) if sizes[2] else None
-    return Type(kind, size, scale, bare == "character", DIALECT, spelling)
-
-
-def spelling_of(type_: Type) -> str:
-    """How `format_type` spells the nearest type that loses nothing."""
-    if type_.dialect == DIALECT and type_.native:
-        return type_.native
-    size = type_.size
-    match type_.kind:
-        case Kind.INTEGER:
-            return "bigint" if size is None or size > 32 else "integer" if size > 16 else "smallint"
-        case Kind.FLOAT:
-            return "real" if size == 32 else "double precision"
-        case Kind.DECIMAL:
-            return f"numeric({size},{type_.scale or 0})" if size and size <= 1000 else "numeric"
-        case Kind.TEXT if size and size <= 10_485_760:
-            return f"character varying({size})"
-        case Kind.TIME | Kind.TIMESTAMP | Kind.TIMESTAMPTZ if (size or 0) <= 6:
-            digits = "" if size in (None, 6) else f"({size})"
-            zone = "with" if type_.kind == Kind.TIMESTAMPTZ else "without"
-            return f"{'time' if type_.kind == Kind.TIME else 'timestamp'}{digits} {zone} time zone"
-    return {Kind.BOOLEAN: "boolean", Kind.BYTES: "bytea", Kind.DATE: "date", Kind.UUID: "uuid"}.get(type_.kind, "text")
 
 
 def _chunks(connection: Connection, statement: str) -> Iterator[bytearray]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 
-from airflow_ddl_provider.engine import applying, capture, loads, requests, stamps
+from airflow_ddl_provider.engine import applying, archiving, capture, loads, requests, stamps
 from airflow_ddl_provider.engine.applying import Commit, NewLoad
 from airflow_ddl_provider.engine.context import Context, Item, contained
 from airflow_ddl_provider.engine.marks import announce, hold, settle, stop_all
@@ -69,6 +69,7 @@ class Cycle:
         with context.source.snapshot() as snapshot:
             items = Tracker(context, book, snapshot).run()
             capture.capture(context, book, snapshot, items)
+            archiving.watch(context, book, items)
             work = list(self._read(snapshot, self._plan(snapshot, items)))
         for step in work:
             if isinstance(step, Commit):

@@ -62,7 +62,8 @@ def verify(
         records = [record for record in records if record.state != State.DROPPED]
     if older_than is not None:
         records = [record for record in records if (record.verified_at or _NEVER) < now() - older_than]
-    results, started = [], time.monotonic()
+    results: list[Verification] = []
+    started = time.monotonic()
     for record in sorted(records, key=lambda record: (record.verified_at or _NEVER, record.name)):
         if results and budget is not None and time.monotonic() - started > budget.total_seconds():
             break

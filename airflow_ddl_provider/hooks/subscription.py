@@ -6,6 +6,7 @@ import getpass
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from airflow.sdk import BaseHook
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from airflow_ddl_provider.engine.cycle import TableChange
     from airflow_ddl_provider.engine.loads import RangeRef
     from airflow_ddl_provider.engine.sync import Progress
+    from airflow_ddl_provider.model.archive import Divergence
 
 Tables = Iterable[str] | str
 """Names as `schema.table`, or wildcards."""
@@ -199,6 +201,20 @@ class SubscriptionHook(BaseHook):
 
         with self._context() as context:
             maintain(context)
+
+    def write_archive(self, tables: Tables | None = None) -> list[Path]:
+        """Put each table's live CREATE TABLE into its file in `schema_archive_dir`. The rest of a file stays."""
+        from airflow_ddl_provider.engine import archiving, sync
+
+        with self._context() as context:
+            return sync.persistently(lambda: archiving.write(context, tables))
+
+    def compare_archive(self) -> list[Divergence]:
+        """How the schema archive differs from the live catalog, and what in it cannot be used."""
+        from airflow_ddl_provider.engine import archiving, sync
+
+        with self._context() as context:
+            return sync.persistently(lambda: archiving.compare(context))
 
     def purge(self, tables: Tables) -> None:
         """Drop kept columns and copies, and the snapshots and files that hold their values."""

@@ -177,8 +177,9 @@ class Record:
     paused: bool = False
     approved: str | None = None
     released: bool = False
+    divergence: str = ""
+    """A digest of how its file in the schema archive differed from the catalog, when that last had its events."""
     verified_at: datetime | None = None
-    maintained_at: datetime | None = None
     marked: State | None = None
     """Set by hand. Only a reload clears it."""
 

@@ -120,7 +120,8 @@ class SqliteSnapshot(Snapshot):
             met = (seen[name] - {"NoneType"}) | set(before[1:] if before[0] == declared else ())
             classes[name] = [declared, *sorted(met)]
             traits = (Trait.LARGE_OBJECT,) if sqlite.affinity(declared) == BYTES else ()
-            columns.append(Column(name, name, _type(declared, met), not not_null and name not in key, traits=traits))
+            nullable = not not_null and name not in key
+            columns.append(Column(name, name, _type(declared, met), nullable, traits=traits, declared=declared))
         facts = {"classes": classes, "digest": digest, "rows": size.rows, "bytes": size.bytes}
         return replace(
             table, columns=tuple(columns), key=tuple(key), constraints=self._constraints(table.name), facts=facts

@@ -9,7 +9,7 @@ from airflow_ddl_provider.model.errors import SetupError
 from airflow_ddl_provider.targets.base import Target
 
 _BY_CONN_TYPE = {
-    "fs": "script.target:ScriptTarget",
+    "fs": "script.dialects:open_scripts",
     "iceberg": "iceberg.target:IcebergTarget",
     "mysql": "sql.mysql:MysqlTarget",
     "postgres": "sql.postgres:PostgresTarget",

@@ -76,7 +76,6 @@ class Target(Abilities, ABC):
 
     readable = True
     """Whether its rows can be read back, and so counted and verified."""
-    partitions = False
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
@@ -91,7 +90,7 @@ class Target(Abilities, ABC):
         return True
 
     def refuses(self, layout: Layout) -> str | None:
-        return None
+        return "partition_by is for Iceberg targets only. Leave it out." if layout.partition else None
 
     def close(self) -> None:
         """Let go of every connection."""

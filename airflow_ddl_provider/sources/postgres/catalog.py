@@ -141,6 +141,7 @@ def _table(id_: str, tree: Sequence[Any], attributes: Sequence[Any], types: Type
                 fill=fills.pop() if fill_known else None,
                 fill_known=fill_known,
                 changed_in=attribute.xmin,
+                declared=attribute.spelling,
             )
         )
         casts[column_id] = [resolved.cast, resolved.operators]

@@ -10,7 +10,8 @@ from typing import Any
 from psycopg.rows import namedtuple_row
 
 from airflow_ddl_provider.drivers import quote
-from airflow_ddl_provider.drivers.postgres import Connection, type_of
+from airflow_ddl_provider.drivers.postgres import Connection
+from airflow_ddl_provider.drivers.postgres_types import type_of
 from airflow_ddl_provider.model.types import Kind, Type
 
 _FIRST_USER_OID = 10_000

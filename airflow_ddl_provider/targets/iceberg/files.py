@@ -14,16 +14,20 @@ import pyarrow.parquet as pq
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
+from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema, sanitize_column_names
 from pyiceberg.table.locations import LocationProvider
 from pyiceberg.typedef import Properties, Record
 
 from airflow_ddl_provider.model.layout import Slot
 from airflow_ddl_provider.rows.values import arrow_type
+from airflow_ddl_provider.targets.iceberg import partitions
 from airflow_ddl_provider.targets.iceberg.metrics import metrics
 
 FILE_BYTES = 128 << 20
 GROUP_BYTES = 32 << 20
+PARTITIONING_BYTES = 128 << 20
+"""So many rows are sorted into partitions at a time, and make one file for each."""
 POSITION = "position"
 
 _PATH_ID, _POSITION_ID = 2147483546, 2147483545
@@ -43,6 +47,7 @@ class Part:
 
     file: DataFile
     delete_files: Sequence[DataFile] = ()
+    sequence: int = 0
     new: bool = False
     """It is not in the table yet."""
     doomed: list[pa.Array] = field(default_factory=list)
@@ -59,11 +64,9 @@ class Files:
     locations: LocationProvider
     schema: Schema
     properties: Properties
-    spec_id: int = 0
+    spec: PartitionSpec
     written: list[str] = field(default_factory=list)
     """To be removed if the commit fails."""
-    spent: set[str] = field(default_factory=set)
-    """To be removed if it succeeds: staged files whose rows were written again."""
 
     def __post_init__(self) -> None:
         # Readers go by field id. The names are made plain for those that choke on others, as pyiceberg does.
@@ -88,18 +91,36 @@ class Files:
     def write(self, batches: Iterable[pa.RecordBatch], slots: Sequence[Slot]) -> list[DataFile]:
         """Data files of these columns. A column that the batches lack is NULL."""
         schema = pa.schema([self._fields[slot.field_id] for slot in slots])
-        groups = (_as_table(group, slots, schema) for group in _grouped(batches))
+        if not self.spec.fields:
+            return self._write((_as_table(group, slots, schema) for group in _grouped(batches, GROUP_BYTES)), Record())
+        files = []
+        for group in _grouped(batches, PARTITIONING_BYTES):
+            rows = _as_table(group, slots, schema)
+            for partition, its_rows in partitions.split(rows, self._partitions(rows)):
+                files += self._write(iter([its_rows]), partition)
+        return files
+
+    def _partitions(self, rows: pa.Table) -> list[pa.Array]:
+        wanted = [self._fields[field.source_id] for field in self.spec.fields]
+        sources = [
+            _plain(rows[f.name].combine_chunks()) if f.name in rows.column_names else pa.nulls(len(rows), f.type)
+            for f in wanted
+        ]
+        return partitions.values(self.spec, self.schema, sources)
+
+    def _write(self, groups: Iterator[pa.Table], partition: Record) -> list[DataFile]:
         files = []
         for first in groups:
-            path, metadata = self.new_path(), []  # type: ignore[var-annotated]
+            path, metadata = self.new_path(), list[pq.FileMetaData]()
             with self.io.new_output(path).create(overwrite=True) as stream:
-                with pq.ParquetWriter(stream, schema, metadata_collector=metadata, **self._options(first)) as writer:
+                options = self._options(first)
+                with pq.ParquetWriter(stream, first.schema, metadata_collector=metadata, **options) as writer:
                     for group in chain([first], groups):
                         writer.write_table(group)
                         if stream.tell() >= FILE_BYTES:
                             break
                 size = stream.tell()
-            files.append(self._described(path, size, metadata[0]))
+            files.append(self._described(path, size, metadata[0], partition))
         return files
 
     def _options(self, sample: pa.Table) -> dict[str, object]:
@@ -115,12 +136,19 @@ class Files:
         return {"compression": compression, "use_dictionary": repeating, "store_decimal_as_integer": True}
 
     def describe(self, path: str) -> DataFile:
-        source = self.io.new_input(path)
+        """Of a file that `write` made under the same schema and spec."""
+        source, partition = self.io.new_input(path), Record()
         with source.open() as stream:
-            return self._described(path, len(source), pq.read_metadata(stream))
+            parquet = pq.ParquetFile(stream)
+            if self.spec.fields:
+                names = {self._fields[field.source_id].name for field in self.spec.fields}
+                first = next(parquet.iter_batches(1, columns=[*names & set(parquet.schema_arrow.names)]))
+                partition = partitions.record(self._partitions(pa.table(first)), 0)
+            return self._described(path, len(source), parquet.metadata, partition)
 
-    def _described(self, path: str, size: int, metadata: pq.FileMetaData) -> DataFile:
-        return _data_file(DataFileContent.DATA, path, size, self.spec_id, Record(), **metrics(metadata, self._named))
+    def _described(self, path: str, size: int, metadata: pq.FileMetaData, partition: Record) -> DataFile:
+        facts = metrics(metadata, self._named)
+        return _data_file(DataFileContent.DATA, path, size, self.spec.spec_id, partition, **facts)
 
     def write_deletes(self, part: Part) -> DataFile:
         """One file with all that is deleted from a data file, to replace its earlier ones."""
@@ -201,14 +229,14 @@ def _data_file(
     return file
 
 
-def _grouped(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+def _grouped(batches: Iterable[pa.RecordBatch], limit: int) -> Iterator[list[pa.RecordBatch]]:
     group: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:
         if batch.num_rows:
             group.append(batch)
             size += batch.nbytes
-        if size >= GROUP_BYTES:
+        if size >= limit:
             yield group
             group, size = [], 0
     if group:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import chain
 
 import pyarrow as pa
@@ -28,7 +29,11 @@ _PART = "part"
 
 
 class Merge:
-    def __init__(self, files: Files, contents: Contents, write: Write, staged: Sequence[DataFile] | None) -> None:
+    def __init__(
+        self, files: Files, contents: Contents, write: Write, staged: Sequence[DataFile] | None, unbound: Set[int]
+    ) -> None:
+        """`unbound` are the table's partition specs that need a column which it is losing."""
+        self.unbound = unbound
         self.files, self.contents, self.write, self.staged = files, contents, write, staged
         self.layout = write.reshape.after
         self.key = self.layout.key_slots
@@ -64,7 +69,8 @@ class Merge:
     def _touches_old_rows(self) -> bool:
         write = self.write
         checks = write.present is not None or write.count is not None or write.scrub
-        return checks or bool(write.reshape.fills or self._tightened())
+        unbound = any(manifest.partition_spec_id in self.unbound for manifest in self.contents.manifests)
+        return checks or unbound or bool(write.reshape.fills or self._tightened())
 
     def _located(self, parts: Sequence[Part], slots: Sequence[Slot], by: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
         """Live rows, each with its part's index, its position and the image of the columns `by`."""
@@ -173,8 +179,11 @@ class Merge:
 
     def _delta(self, parts: Sequence[Part]) -> Delta:
         reshape = self.write.reshape
-        small = [part for part in parts if part.file.file_size_in_bytes < SMALL_BYTES and not part.new]
-        folded = set(small) if len(small) > MAX_SMALL_FILES else set()
+        small: dict[object, list[Part]] = defaultdict(list)
+        for part in parts:
+            if part.file.file_size_in_bytes < SMALL_BYTES and not part.new:
+                small[part.file.spec_id, part.file.partition].append(part)
+        folded = {part for group in small.values() if len(group) > MAX_SMALL_FILES for part in group}
         tightened = self._tightened()
 
         def must_rewrite(part: Part) -> bool:
@@ -183,6 +192,8 @@ class Merge:
             # A required column must not be NULL or missing even in a deleted row: readers may decode that first.
             nulls = any((part.file.null_value_counts or {}).get(slot.field_id) != 0 for slot in tightened)
             half_gone = part.doomed and 2 * self.files.live_rows(part) < part.file.record_count
+            if part.file.spec_id in self.unbound:
+                return True
             return bool(self.write.scrub or reshape.fills or nulls or half_gone or part in folded)
 
         rewritten: list[Part] = []

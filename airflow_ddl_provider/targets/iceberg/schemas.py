@@ -42,6 +42,12 @@ def type_of(iceberg: ice.IcebergType) -> Type:
     return known[0] if known else Type(Kind.OTHER, dialect=DIALECT, native=str(iceberg))
 
 
+def iceberg_type(type_: Type) -> ice.PrimitiveType:
+    if type_.kind == Kind.DECIMAL:
+        return ice.DecimalType(type_.size or 0, type_.scale or 0)
+    return _PRIMITIVES[type_.native or ""][1]
+
+
 def holds(type_: Type) -> Type:
     size, scale = type_.size, type_.scale or 0
     match type_.kind:
@@ -74,11 +80,7 @@ def schema_of(layout: Layout, current: Schema | None) -> Schema:
     """`current` gives the types that are not ours to spell, such as a struct that someone added."""
 
     def field_type(slot: Slot) -> ice.IcebergType:
-        if slot.type.kind == Kind.DECIMAL:
-            return ice.DecimalType(slot.type.size or 0, slot.type.scale or 0)
-        if slot.type.kind == Kind.OTHER and current is not None:
-            return current.find_type(slot.field_id)
-        return _PRIMITIVES[slot.type.native or ""][1]
+        return current.find_type(slot.field_id) if current and slot.type.kind == Kind.OTHER else iceberg_type(slot.type)
 
     key = layout.key_slots
     identifiable = all(slot.type.kind != Kind.FLOAT and not slot.nullable for slot in key)
@@ -106,7 +108,7 @@ def statements(reshape: Reshape) -> Iterator[str]:
     old, new = reshape.before, reshape.after
     table = quote(new.place.schema, new.place.name)
     if old is None:
-        yield f"CREATE TABLE {table} ({', '.join(map(_definition, new.slots))})"
+        yield f"CREATE TABLE {table} ({', '.join(map(_definition, new.slots))}){_partitioned(new)}"
         return
     alter = f"ALTER TABLE {table}"
     if old.place != new.place:
@@ -132,8 +134,15 @@ def statements(reshape: Reshape) -> Iterator[str]:
             yield f"UPDATE {table} SET {quote(slot.name)} = {literal(reshape.fills[slot.id])}"
     if reshape.rekeyed:
         yield f"{alter} SET IDENTIFIER FIELDS ({', '.join(quote(slot.name) for slot in new.key_slots)})"
+    if old.partition != new.partition:
+        yield f"{alter} SET{_partitioned(new) or ' UNPARTITIONED'}"
     if old.comment != new.comment:
         yield f"COMMENT ON TABLE {table} IS {literal(new.comment)}"
+
+
+def _partitioned(layout: Layout) -> str:
+    fields = ", ".join(f"{p.transform}({quote(layout.slot(p.slot).name)})" for p in layout.partition)
+    return f" PARTITIONED BY ({fields})" if fields else ""
 
 
 def _definition(slot: Slot) -> str:

@@ -29,6 +29,7 @@ from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollec
 
 from airflow_ddl_provider.model.errors import ReloadNeeded
 from airflow_ddl_provider.targets.iceberg.files import Files, Part
+from airflow_ddl_provider.targets.iceberg.partitions import is_bound
 
 MAX_MANIFESTS = 12
 """With more than this, a commit that touches files writes the manifests anew as one of each kind."""
@@ -72,10 +73,11 @@ class Contents:
                 data.append(entry)
             else:
                 deletes.add_delete_file(entry, file.partition)
-        return [
-            Part(e.data_file, list(deletes.for_data_file(e.sequence_number or 0, e.data_file, e.data_file.partition)))
-            for e in data
-        ]
+        parts = []
+        for entry in data:
+            file, sequence = entry.data_file, entry.sequence_number or 0
+            parts.append(Part(file, list(deletes.for_data_file(sequence, file, file.partition)), sequence))
+        return parts
 
 
 @dataclass
@@ -85,7 +87,7 @@ class Delta:
 
 
 def write_snapshot(
-    files: Files, metadata: TableMetadata, contents: Contents, delta: Delta, schema_id: int, summary: dict[str, str]
+    files: Files, metadata: TableMetadata, contents: Contents, delta: Delta, schema_id: int, operation: Operation | None
 ) -> Snapshot:
     """Write the manifests of the snapshot that follows `contents`. The catalog knows nothing of it yet."""
     snapshot_id, parent = metadata.new_snapshot_id(), contents.snapshot
@@ -106,6 +108,9 @@ def write_snapshot(
         )
 
     for manifest in contents.manifests:
+        if not is_bound(metadata.specs()[manifest.partition_spec_id], files.schema):
+            # Its files are all being removed, and readers could not interpret their partitions any more.
+            continue
         if merging or (gone and any(old.data_file.file_path in gone for old in contents.entries(manifest))):
             for old in contents.entries(manifest):
                 removed = old.data_file.file_path in gone
@@ -132,7 +137,7 @@ def write_snapshot(
         parent_snapshot_id=parent_id,
         sequence_number=sequence_number,
         manifest_list=path,
-        summary=_summary(files, metadata, delta, parent, summary),
+        summary=_summary(delta, parent, operation),
         schema_id=schema_id,
     )
 
@@ -142,17 +147,17 @@ def _metadata_path(files: Files, name: str) -> str:
     return files.written[-1]
 
 
-def _summary(
-    files: Files, metadata: TableMetadata, delta: Delta, parent: Snapshot | None, ours: dict[str, str]
-) -> Summary:
+def _summary(delta: Delta, parent: Snapshot | None, operation: Operation | None) -> Summary:
+    # Counted as if unpartitioned: a summary by partition would copy values into the table's metadata.
     collector = SnapshotSummaryCollector()
     for file in delta.added:
-        collector.add_file(file, files.schema, metadata.specs()[file.spec_id])
+        collector.metrics.add_file(file)
     for file in delta.removed:
-        collector.remove_file(file, files.schema, metadata.specs()[file.spec_id])
+        collector.metrics.remove_file(file)
     appending = not delta.removed and all(file.content == DataFileContent.DATA for file in delta.added)
-    summary = Summary(Operation.APPEND if appending else Operation.OVERWRITE, **collector.build(), **ours)
-    return update_snapshot_summaries(summary, parent.summary if parent else None)
+    summary = Summary(Operation.APPEND if appending else Operation.OVERWRITE, **collector.metrics.to_dict())
+    summary = update_snapshot_summaries(summary, parent.summary if parent else None)
+    return Summary(operation or summary.operation, **summary.additional_properties)
 
 
 def paths_of(io: FileIO, snapshots: Iterable[Snapshot]) -> set[str]:

@@ -1,13 +1,13 @@
-"""The Iceberg target: tables, stamps and commits."""
+"""The Iceberg target: finding tables, staging, and committing with the stamp."""
 
 from __future__ import annotations
 
-import json
 import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from pyiceberg import exceptions as errors
 from pyiceberg.catalog import Catalog, MetastoreCatalog
 from pyiceberg.io import load_file_io
+from pyiceberg.manifest import DataFile
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, update
@@ -31,17 +32,22 @@ from airflow_ddl_provider.model.types import Kind, Type
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import Converted, typed
 from airflow_ddl_provider.targets.base import Staged, Target, Write, Written, overtaken
-from airflow_ddl_provider.targets.iceberg import schemas
+from airflow_ddl_provider.targets.iceberg import partitions, schemas, upkeep
+from airflow_ddl_provider.targets.iceberg.commits import (
+    LOAD,
+    LOST_RACE,
+    OWN_FOLDER,
+    PARTITIONED,
+    SNAPSHOT,
+    STAMP,
+    Commit,
+    files_of,
+)
 from airflow_ddl_provider.targets.iceberg.files import POSITION, Files
 from airflow_ddl_provider.targets.iceberg.merge import Merge
-from airflow_ddl_provider.targets.iceberg.snapshots import Contents, paths_of, write_snapshot
-
-STAMP = f"{schemas.PREFIX}stamp"
-SNAPSHOT = f"{schemas.PREFIX}snapshot"
-LOAD = f"{schemas.PREFIX}load"
+from airflow_ddl_provider.targets.iceberg.snapshots import Contents
 
 _NEW_TABLE = {"format-version": "2", "write.metadata.delete-after-commit.enabled": "true"}
-_LOST_RACE = (errors.CommitFailedException, errors.TableAlreadyExistsError)
 _PASSING = (
     errors.CommitStateUnknownException,
     errors.ServerError,
@@ -61,6 +67,13 @@ class _Handle:
     place: Place
     """Where the table is while it is loaded, or is to be."""
     location: str
+
+
+@dataclass(frozen=True)
+class _Receipt:
+    paths: tuple[str, ...]
+    spec: str
+    """How the rows were partitioned."""
 
 
 class IcebergTarget(Target):
@@ -88,7 +101,7 @@ class IcebergTarget(Target):
         for slot in layout.fed:
             if slot.type.kind == Kind.OTHER:
                 return f"its column {slot.name} is of type {slot.type}, which we do not write. Exclude the column."
-        return None
+        return partitions.refusal(layout)
 
     def statements(self, reshape: Reshape) -> list[str]:
         return list(schemas.statements(reshape))
@@ -102,7 +115,7 @@ class IcebergTarget(Target):
             yield
         except Problem:
             raise
-        except _LOST_RACE:
+        except LOST_RACE:
             raise overtaken(place) from None
         except _PASSING as error:
             raise Retry(f"The Iceberg table {place} cannot be reached now: {_words(error)}.") from None
@@ -140,7 +153,7 @@ class IcebergTarget(Target):
     def read(self, layout: Layout, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
         with self._errors(layout.place):
             table = self.catalog.load_table(_identifier(layout.place))
-            files = _files(table, table.schema())
+            files = files_of(table)
             for part in Contents(table.io, table.current_snapshot()).parts():
                 yield from (batch.drop_columns(POSITION) for batch in files.read(part, slots))
 
@@ -168,20 +181,21 @@ class IcebergTarget(Target):
             return to_json(_Handle(load_id, place, table.location()))
 
     def _staging(self, handle: _Handle, layout: Layout | None) -> Files:
-        table = self._load(handle.place)
-        schema = schemas.schema_of(layout, table.schema() if table else None) if layout else Schema()
-        if table is not None:
-            return _files(table, schema)
+        if (table := self._load(handle.place)) is not None:
+            return files_of(table, layout)
         if layout and not isinstance(self.catalog, MetastoreCatalog):
             # A REST catalog may hand out the credentials for the location.
-            return _files(self._unborn(layout, handle.location, handle.load_id)[0], schema)
+            return files_of(self._unborn(layout, handle.location, handle.load_id)[0], layout)
+        schema = schemas.schema_of(layout, None) if layout else Schema()
+        spec = partitions.spec_for(None, layout, schema, False) if layout else PartitionSpec()
         io = load_file_io(self.catalog.properties, handle.location)
-        return Files(io, load_location_provider(handle.location, {}), schema, {})
+        return Files(io, load_location_provider(handle.location, {}), schema, {}, spec)
 
     def stage(self, handle: str, layout: Layout, number: int, rows: Spool) -> str:
         with self._errors(layout.place):
             files = self._staging(from_json(_Handle, handle), layout)
-            return json.dumps([file.file_path for file in files.write(rows, layout.fed)])
+            paths = tuple(file.file_path for file in files.write(rows, layout.fed))
+            return to_json(_Receipt(paths, partitions.signature(files.spec)))
 
     def discard(self, staged: Staged) -> None:
         handle = from_json(_Handle, staged.handle)
@@ -193,52 +207,35 @@ class IcebergTarget(Target):
     def withdraw(self, handle: str, receipt: str) -> None:
         staging = from_json(_Handle, handle)
         with self._errors(staging.place):
-            self._staging(staging, None).remove(json.loads(receipt))
+            self._staging(staging, None).remove(from_json(_Receipt, receipt).paths)
 
     def commit(self, write: Write) -> Written:
         layout = write.reshape.after
         handle = from_json(_Handle, write.staged.handle) if write.staged else None
         with self._errors(layout.place):
-            requirements: list[update.TableRequirement]
             if write.found is None:
-                table, updates = self._unborn(layout, handle.location if handle else None, write.stamp.token)
-                requirements = [update.AssertCreate()]
+                table, creation = self._unborn(layout, handle.location if handle else None, write.stamp.token)
             else:
-                table, updates = self._fenced(write.found), []
-                requirements = _unchanged(table)
-            files = _files(table, schemas.schema_of(layout, table.schema()))
-            try:
-                written = self._prepare(table, files, write, updates)
-                if handle:
-                    updates.append(update.SetPropertiesUpdate(updates={LOAD: handle.load_id}))
+                table, creation = self._fenced(write.found), None
+            commit = Commit(table, files_of(table, layout), creation)
+            with commit.preparing():
+                staged = _staged_files(commit.files, write.staged) if write.staged else None
+                schema = commit.files.schema
+                unbound = {id_ for id_, spec in table.specs().items() if not partitions.is_bound(spec, schema)}
+                delta, written = Merge(commit.files, commit.contents, write, staged, unbound).run()
+                if write.optional and not (written.written or written.deleted):
+                    return Written(committed=False)
+                # Every commit adds a snapshot, even an empty one: only that makes a stale writer's commit fail.
+                commit.add_snapshot(delta)
+                _add_stamp(commit, write, handle)
                 if write.found and write.found.layout.place != layout.place:
                     # No catalog renames and commits at once. After a crash in between, the stamp is found there.
                     self._ensure_namespace(layout.place.schema)
-                    table = self.catalog.rename_table(_identifier(write.found.layout.place), _identifier(layout.place))
-            except BaseException:
-                files.remove(files.written)
-                raise
-            if written.committed:
-                self._commit(table, requirements, updates, files)
-                files.remove(files.spent)
+                    old, new = _identifier(write.found.layout.place), _identifier(layout.place)
+                    commit.table = self.catalog.rename_table(old, new)
+            commit.send()
+            commit.files.remove({file.file_path for file in staged or ()} - {file.file_path for file in delta.added})
             return written
-
-    def _commit(
-        self,
-        table: Table,
-        requirements: Sequence[update.TableRequirement],
-        updates: Sequence[update.TableUpdate],
-        files: Files,
-    ) -> None:
-        try:
-            # Not through a transaction: that would try again after losing a race, and add the same rows twice.
-            response = self.catalog.commit_table(table, tuple(requirements), tuple(updates))
-        except _LOST_RACE:
-            files.remove(files.written)
-            raise
-        if isinstance(self.catalog, MetastoreCatalog):
-            with suppress(OSError):
-                self.catalog._delete_old_metadata(table.io, table.metadata, response.metadata)
 
     def _fenced(self, found: Found) -> Table:
         table = self._load(found.layout.place)
@@ -251,63 +248,31 @@ class IcebergTarget(Target):
             )
         return table
 
-    def _prepare(self, table: Table, files: Files, write: Write, updates: list[update.TableUpdate]) -> Written:
-        """Write the files of a commit, and add its updates."""
-        metadata, current = table.metadata, table.current_snapshot()
-        if files.spec_id not in metadata.specs():
-            spec = PartitionSpec(spec_id=files.spec_id)
-            updates.append(update.AddPartitionSpecUpdate(spec=spec))
-            metadata = metadata.model_copy(update={"partition_specs": [*metadata.partition_specs, spec]})
-        schema_id = metadata.current_schema_id
-        if files.schema != table.schema() or files.schema.identifier_field_ids != table.schema().identifier_field_ids:
-            schema_id = max(schema.schema_id for schema in metadata.schemas) + 1
-            updates.append(update.AddSchemaUpdate(schema_=files.schema.model_copy(update={"schema_id": schema_id})))
-            updates.append(update.SetCurrentSchemaUpdate(schema_id=-1))
-        try:
-            staged = [files.describe(path) for path in _staged_paths(write.staged)] if write.staged else None
-        except FileNotFoundError:
-            raise ReloadNeeded("a file of the load is gone") from None
-        contents = Contents(table.io, current)
-        delta, written = Merge(files, contents, write, staged).run()
-        files.spent = {file.file_path for file in staged or ()} - {file.file_path for file in delta.added}
-        if write.optional and not (written.written or written.deleted):
-            return Written(committed=False)
-        # Every commit adds a snapshot, even an empty one: only that makes a stale writer's commit fail.
-        summary = {f"{schemas.PREFIX}subscription": write.stamp.subscription}
-        snapshot = write_snapshot(files, metadata, contents, delta, schema_id, summary)
-        updates.append(update.AddSnapshotUpdate(snapshot=snapshot))
-        updates.append(_ref(MAIN_BRANCH, SnapshotRefType.BRANCH, snapshot.snapshot_id))
-        if write.reshape.aside and current:
-            updates.append(_ref(write.reshape.aside, SnapshotRefType.TAG, current.snapshot_id))
-        ours = {STAMP: to_json(write.stamp), SNAPSHOT: str(snapshot.snapshot_id)}
-        updates.append(update.SetPropertiesUpdate(updates=schemas.properties(write.stamp) | ours))
-        before = write.reshape.before
-        if before and before.comment and not write.reshape.after.comment and "comment" in table.properties:
-            updates.append(update.RemovePropertiesUpdate(removals=["comment"]))
-        return written
-
     def erase(self, place: Place, asides: Sequence[str]) -> None:
         with self._errors(place):
             table = self.catalog.load_table(_identifier(place))
-            current = table.current_snapshot()
-            assert current is not None
             if others := [name for name in table.refs() if name != MAIN_BRANCH and name not in asides]:
                 raise Trouble(
                     f"The tags or branches {', '.join(others)} of {place} hold earlier versions of it.",
                     "Remove them, and purge again.",
                 )
-            old = [snapshot for snapshot in table.snapshots() if snapshot.snapshot_id != current.snapshot_id]
-            doomed = paths_of(table.io, old) - paths_of(table.io, [current])
-            updates: list[update.TableUpdate] = [
-                update.RemoveSnapshotRefUpdate(ref_name=name) for name in table.refs() if name != MAIN_BRANCH
-            ]
-            if old:
-                updates.append(update.RemoveSnapshotsUpdate(snapshot_ids=[snapshot.snapshot_id for snapshot in old]))
-            files = _files(table, table.schema())
-            # Data files first: if we die here, the old snapshots still list whatever is left to erase.
-            files.remove(path for path in doomed if path.endswith(".parquet"))
-            self._commit(table, _unchanged(table), updates, files)
-            files.remove(doomed)
+            upkeep.erase_history(table)
+            upkeep.remove_orphans(table.refresh(), (), timedelta(0))
+
+    def maintain(self, stamp: Stamp, keep: timedelta, staged: Staged | None) -> str | None:
+        place = stamp.layout.place
+        with self._errors(place):
+            table = self._load(place)
+            found = _found(place, table) if table else None
+            # Whatever is amiss with the table is for the next cycle to mend.
+            if not (table and found and found.stamp) or found.disturbed or found.stamp.table_uid != stamp.table_uid:
+                return None
+            done = {
+                "files compacted": upkeep.compact(table, found.layout),
+                "snapshots expired": upkeep.expire(table.refresh(), keep),
+                "orphan files removed": upkeep.remove_orphans(table.refresh(), _staged_paths(staged) if staged else ()),
+            }
+        return ", ".join(f"{count} {what}" for what, count in done.items() if count) or None
 
     def check(self, schemas: Sequence[str]) -> list[Problem]:
         catalog = self.catalog
@@ -344,25 +309,27 @@ def _disturbance(table: Table) -> str | None:
     return None
 
 
-def _files(table: Table, schema: Schema) -> Files:
-    specs = table.specs()
-    plain = next((id_ for id_, spec in specs.items() if not spec.fields), max(specs, default=-1) + 1)
-    return Files(table.io, table.location_provider(), schema, table.properties, plain)
-
-
-def _unchanged(table: Table) -> list[update.TableRequirement]:
-    metadata = table.metadata
-    return [
-        update.AssertTableUUID(uuid=metadata.table_uuid),
-        update.AssertRefSnapshotId(ref=MAIN_BRANCH, snapshot_id=metadata.current_snapshot_id),
-        update.AssertCurrentSchemaId(current_schema_id=metadata.current_schema_id),
-        update.AssertLastAssignedFieldId(last_assigned_field_id=metadata.last_column_id),
-    ]
-
-
-def _ref(name: str, kind: SnapshotRefType, snapshot_id: int) -> update.SetSnapshotRefUpdate:
-    return update.SetSnapshotRefUpdate.model_validate({"ref-name": name, "type": kind, "snapshot-id": snapshot_id})
+def _add_stamp(commit: Commit, write: Write, handle: _Handle | None) -> None:
+    before, after = write.reshape.before, write.reshape.after
+    properties = {STAMP: to_json(write.stamp), PARTITIONED: "true" if after.partition else "false"}
+    properties |= {LOAD: handle.load_id} if handle else {}
+    if write.found is None and isinstance(commit.table.catalog, MetastoreCatalog):
+        properties[OWN_FOLDER] = commit.table.location()
+    commit.set_properties(schemas.properties(write.stamp) | properties)
+    if before and before.comment and not after.comment and "comment" in commit.table.properties:
+        commit.updates.append(update.RemovePropertiesUpdate(removals=["comment"]))
+    if write.reshape.aside and commit.contents.snapshot:
+        commit.set_ref(write.reshape.aside, SnapshotRefType.TAG, commit.contents.snapshot.snapshot_id)
 
 
 def _staged_paths(staged: Staged) -> list[str]:
-    return [path for receipt in staged.receipts for path in json.loads(receipt)]
+    return [path for receipt in staged.receipts for path in from_json(_Receipt, receipt).paths]
+
+
+def _staged_files(files: Files, staged: Staged) -> list[DataFile]:
+    if any(from_json(_Receipt, receipt).spec != partitions.signature(files.spec) for receipt in staged.receipts):
+        raise ReloadNeeded("the target table was partitioned anew during the load")
+    try:
+        return [files.describe(path) for path in _staged_paths(staged)]
+    except FileNotFoundError:
+        raise ReloadNeeded("a file of the load is gone") from None

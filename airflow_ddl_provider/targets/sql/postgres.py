@@ -8,15 +8,13 @@ from typing import Any
 
 import psycopg
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from airflow_ddl_provider.drivers import literal, postgres, quote
+from airflow_ddl_provider.drivers.postgres_types import type_of
 from airflow_ddl_provider.model.errors import Problem, Retry, Trouble
 from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot
-from airflow_ddl_provider.model.types import Kind, Type, widens
-from airflow_ddl_provider.rows.values import Converted, refusing
-from airflow_ddl_provider.targets.base import Target
 from airflow_ddl_provider.targets.sql import postgres_ddl
+from airflow_ddl_provider.targets.sql.postgres_ddl import PostgresRules
 from airflow_ddl_provider.targets.sql.target import STAMPS, Inspected, Script, SqlTarget, name_of, names
 
 _COLUMNS = """
@@ -30,40 +28,6 @@ WHERE n.nspname = %(schema)s AND c.relname = %(name)s ORDER BY a.attnum
 
 # An object of someone else's that depends on a column. The detail names it, and holds no value.
 _DEPENDED_ON = ("0A000", "2BP01")
-
-
-class PostgresRules(Target):
-    """What PostgreSQL can hold and do."""
-
-    name_limit = 63
-
-    def holds(self, type_: Type, key: bool) -> Type:
-        return postgres.type_of(postgres.spelling_of(type_))
-
-    def promotes(self, old: Type, new: Type) -> bool:
-        if widens(old, new) or new.native == "text":
-            return True
-        if old.kind == new.kind == Kind.DECIMAL and old.size and new.size:
-            old_scale, new_scale = old.scale or 0, new.scale or 0
-            return old_scale <= new_scale and old.size - old_scale <= new.size - new_scale
-        return (old.native, new.native) in {
-            ("real", "double precision"),
-            ("date", "timestamp without time zone"),
-            ("timestamp without time zone", "timestamp with time zone"),
-            *((integer, "numeric") for integer in ("smallint", "integer", "bigint")),
-        }
-
-    def refuses(self, layout: Layout) -> str | None:
-        for slot in layout.slots:
-            if slot.name in ("ctid", "tableoid", "xmin", "xmax", "cmin", "cmax"):
-                return f"{slot.name} is a system column there. Rename it with TableOptions(column_names=...)."
-        return None
-
-    def encode(self, texts: pa.Array, type_: Type) -> Converted:
-        data = texts.buffers()[2]
-        if type_.kind in (Kind.TEXT, Kind.OTHER) and data is not None and b"\0" in data.to_pybytes():
-            return refusing(texts, pc.match_substring(texts, "\0"))
-        return Converted(texts)
 
 
 class PostgresTarget(PostgresRules, SqlTarget):
@@ -139,7 +103,7 @@ class PostgresTarget(PostgresRules, SqlTarget):
             return None
         oid, stamps_oid, key_name, key = rows[0][:4]
         slots = tuple(
-            Slot(number, 0, name, postgres.type_of(spelling), nullable)
+            Slot(number, 0, name, type_of(spelling), nullable)
             for *_, number, name, spelling, nullable in rows
             if number
         )

@@ -1,13 +1,54 @@
-"""PostgreSQL's statements for reshaping a table. The table is altered in place, so views, grants and indexes stay."""
+"""PostgreSQL's rules, and its DDL. A table is altered in place, so that views, grants and indexes stay."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from airflow_ddl_provider.drivers import literal, quote
+from airflow_ddl_provider.drivers.postgres_types import spelling_of, type_of
 from airflow_ddl_provider.model.layout import Layout, Reshape
+from airflow_ddl_provider.model.types import Kind, Type, widens
+from airflow_ddl_provider.rows.values import Converted, refusing
+from airflow_ddl_provider.targets.base import Target
 from airflow_ddl_provider.targets.sql.target import Script, name_of, names
+
+
+class PostgresRules(Target):
+    """What PostgreSQL can hold and do."""
+
+    name_limit = 63
+
+    def holds(self, type_: Type, key: bool) -> Type:
+        return type_of(spelling_of(type_))
+
+    def promotes(self, old: Type, new: Type) -> bool:
+        if widens(old, new) or new.native == "text":
+            return True
+        if old.kind == new.kind == Kind.DECIMAL and old.size and new.size:
+            old_scale, new_scale = old.scale or 0, new.scale or 0
+            return old_scale <= new_scale and old.size - old_scale <= new.size - new_scale
+        return (old.native, new.native) in {
+            ("real", "double precision"),
+            ("date", "timestamp without time zone"),
+            ("timestamp without time zone", "timestamp with time zone"),
+            *((integer, "numeric") for integer in ("smallint", "integer", "bigint")),
+        }
+
+    def refuses(self, layout: Layout) -> str | None:
+        for slot in layout.slots:
+            if slot.name in ("ctid", "tableoid", "xmin", "xmax", "cmin", "cmax"):
+                return f"{slot.name} is a system column there. Rename it with TableOptions(column_names=...)."
+        return super().refuses(layout)
+
+    def encode(self, texts: pa.Array, type_: Type) -> Converted:
+        data = texts.buffers()[2]
+        if type_.kind in (Kind.TEXT, Kind.OTHER) and data is not None and b"\0" in data.to_pybytes():
+            return refusing(texts, pc.match_substring(texts, "\0"))
+        return Converted(texts)
 
 
 def create(layout: Layout) -> str:
@@ -35,8 +76,8 @@ def _alters(reshape: Reshape, old: Layout) -> Iterator[str]:
     if reshape.clear:
         # Not TRUNCATE, after which a reader with an older snapshot would see no rows.
         yield f"DELETE FROM {name_of(new.place)}"
-    if reshape.rekeyed and old.key_name and not reshape.fixed:
-        yield f"{alter} DROP CONSTRAINT {quote(old.key_name)}"
+    if reshape.rekeyed and old.key and not reshape.fixed:
+        yield f"{alter} DROP CONSTRAINT {quote(old.key_name)}" if old.key_name else _drop_key(name_of(new.place))
     for slot in reshape.removed:
         yield f"{alter} DROP COLUMN {quote(slot.name)}"
     for name, new_name in reshape.renames():
@@ -58,6 +99,15 @@ def _alters(reshape: Reshape, old: Layout) -> Iterator[str]:
             yield f"{alter} ALTER COLUMN {quote(slot.name)} DROP DEFAULT"
         else:
             yield add
+
+
+def _drop_key(table: str) -> str:
+    """For a table whose catalog we cannot read."""
+    statement = (
+        "SELECT format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname) FROM pg_constraint "
+        f"WHERE conrelid = {literal(table)}::regclass AND contype = 'p'"
+    )
+    return f"DO {literal(f'BEGIN EXECUTE ({statement}); END')}"
 
 
 def _finish(reshape: Reshape) -> Iterator[str]:

@@ -51,7 +51,7 @@ class SqliteRules(Target):
     def refuses(self, layout: Layout) -> str | None:
         if self.fold(layout.place.name).startswith("sqlite_"):
             return "SQLite reserves names that begin with sqlite_. Choose another with TableOptions(target_name=...)."
-        return None
+        return super().refuses(layout)
 
     def encode(self, texts: pa.Array, type_: Type) -> Converted:
         if type_.kind == Kind.TEXT:
@@ -68,7 +68,6 @@ class SqliteTarget(SqliteRules, SqlTarget):
     @cached_property
     def connection(self) -> sqlite3.Connection:
         connection = sqlite.connect(self.endpoint, "rwc")
-        connection.create_function("ddl_float", 1, float, deterministic=True)
         # With foreign keys on, rebuilding a table would delete the rows that refer to it.
         connection.execute("PRAGMA foreign_keys = OFF")
         return connection

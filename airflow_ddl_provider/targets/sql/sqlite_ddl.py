@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from decimal import Decimal
+
+import pyarrow as pa
 
 from airflow_ddl_provider.drivers import literal, quote
 from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot
 from airflow_ddl_provider.model.schema import OWN_PREFIX
-from airflow_ddl_provider.model.types import Kind
+from airflow_ddl_provider.rows.values import STRING, typed
 from airflow_ddl_provider.targets.sql.target import Script, name_of, names
 
 MARK = "/* airflow-ddl-provider */"
@@ -86,11 +90,28 @@ def _rebuild(layout: Layout, stay: list[Slot]) -> list[str]:
 
 
 def _fill(slot: Slot, text: str) -> str:
-    if slot.type.kind == Kind.BOOLEAN:
-        return str(int(text == "t"))
-    if slot.type.kind == Kind.BYTES:
-        return f"x{literal(text[2:])}"
-    if slot.type.kind == Kind.FLOAT:
-        # SQLite's own reading of decimal digits can be off by one bit.
-        return f"ddl_float({literal(text)})"
-    return literal(text)
+    value = typed(pa.array([text], STRING), slot.type).values[0].as_py()
+    return constant(int(value) if isinstance(value, bool) else value)
+
+
+def constant(value: str | bytes | int | float | None) -> str:
+    if isinstance(value, bytes):
+        return f"x'{value.hex()}'"
+    if isinstance(value, str) and ("\0" in value or "\r" in value):
+        # SQLite's shell ends a line at either.
+        return f"CAST({constant(value.encode())} AS TEXT)"
+    if isinstance(value, float):
+        return _real(value)
+    return str(value) if isinstance(value, int) else literal(value)
+
+
+def _real(number: float) -> str:
+    if not math.isfinite(number):
+        return "'NaN'" if math.isnan(number) else "9e999" if number > 0 else "-9e999"
+    if Decimal(repr(number)) == Decimal(number):
+        return repr(number)
+    # SQLite's reading of decimal digits can be off by one bit. Scaling an integer by powers of two cannot.
+    fraction, exponent = math.frexp(number)
+    whole, rest = divmod(abs(exponent - 53), 62)
+    steps = "".join(f" {'*' if exponent > 53 else '/'} {2**bits}" for bits in [62] * whole + [rest])
+    return f"(CAST({int(fraction * 2**53)} AS REAL){steps} /* {number!r} */)"

@@ -1,0 +1,62 @@
+"""The dialects in which files can be written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import pyarrow as pa
+
+from airflow_ddl_provider.drivers import Endpoint, literal, quote
+from airflow_ddl_provider.model.errors import SetupError
+from airflow_ddl_provider.model.layout import Reshape
+from airflow_ddl_provider.targets.script.target import ScriptTarget
+from airflow_ddl_provider.targets.sql import postgres_ddl, sqlite_ddl
+from airflow_ddl_provider.targets.sql.postgres_ddl import PostgresRules
+from airflow_ddl_provider.targets.sql.sqlite import SqliteRules
+from airflow_ddl_provider.targets.sql.target import Script
+
+
+class PostgresScripts(PostgresRules, ScriptTarget):
+    session = (
+        "SET client_encoding = 'UTF8'",
+        "SET standard_conforming_strings = on",
+        "SET IntervalStyle = postgres",
+        "SET TimeZone = 'UTC'",
+        "SET lc_monetary = 'C'",
+    )
+
+    def script(self, reshape: Reshape) -> Script:
+        script, schema = postgres_ddl.script(reshape), reshape.after.place.schema
+        if reshape.before and reshape.before.place.schema == schema:
+            return script
+        return Script([f"CREATE SCHEMA IF NOT EXISTS {quote(schema)}", *script.before], script.after)
+
+    def constants(self, values: pa.Array) -> list[str]:
+        return [literal(text) for text in values.to_pylist()]
+
+
+class SqliteScripts(SqliteRules, ScriptTarget):
+    # So that a view does not stop a table from being rebuilt under it.
+    session = ("PRAGMA legacy_alter_table = ON",)
+
+    def script(self, reshape: Reshape) -> Script:
+        return sqlite_ddl.script(reshape)
+
+    def constants(self, values: pa.Array) -> list[str]:
+        return [sqlite_ddl.constant(value) for value in values.to_pylist()]
+
+    def key_list(self, rows: str) -> str:
+        return f"(VALUES{rows})"
+
+
+_DIALECTS: dict[str, Callable[[Endpoint], ScriptTarget]] = {"postgresql": PostgresScripts, "sqlite": SqliteScripts}
+
+
+def open_scripts(endpoint: Endpoint) -> ScriptTarget:
+    dialect = str(endpoint.fields["extra"].get("dialect", "postgresql")).strip().lower()
+    if (kind := _DIALECTS.get("postgresql" if dialect == "postgres" else dialect)) is None:
+        raise SetupError(
+            f"Connection {endpoint.conn_id} asks for SQL files in the dialect {dialect}.",
+            f'Set "dialect" in its extra to {" or ".join(_DIALECTS)}.',
+        )
+    return kind(endpoint)

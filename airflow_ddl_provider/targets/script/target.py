@@ -1,0 +1,215 @@
+"""Commits as SQL files: a schema change in a file of its own, then the rows, then what must follow them."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import uuid
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+
+from airflow_ddl_provider.drivers import quote
+from airflow_ddl_provider.model.errors import Problem, ReloadNeeded, SetupError, Trouble
+from airflow_ddl_provider.model.layout import Found, Layout, Place, Reshape, Slot
+from airflow_ddl_provider.model.schema import OWN_PREFIX
+from airflow_ddl_provider.rows.spool import Spool
+from airflow_ddl_provider.targets.base import Staged, Target, Write, Written, overtaken
+from airflow_ddl_provider.targets.script import digests
+from airflow_ddl_provider.targets.script.folder import Draft, Entry, Folder
+from airflow_ddl_provider.targets.sql.target import Script, name_of, names
+
+ROWS_PER_STATEMENT = 500
+_PRESENT = quote(f"{OWN_PREFIX}present")
+
+
+class ScriptTarget(Target):
+    """A dialect gives its rules, its DDL and its constants."""
+
+    readable = False
+    session: Sequence[str] = ()
+    """Settings that begin each file."""
+
+    @abstractmethod
+    def script(self, reshape: Reshape) -> Script: ...
+
+    @abstractmethod
+    def constants(self, values: pa.Array) -> list[str]:
+        """Encoded values as SQL."""
+
+    @cached_property
+    def folder(self) -> Folder:
+        root = Path(self.endpoint.path or "")
+        if not root.is_dir():
+            raise SetupError(
+                f"Connection {self.endpoint.conn_id} names the folder {root}, which does not exist.",
+                'Create it, or correct "path" in the connection\'s extra.',
+            )
+        return Folder(root)
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Trouble(f"The folder {self.folder.root} cannot be used: {error.strerror}.", "Mend that.") from None
+
+    def statements(self, reshape: Reshape) -> list[str]:
+        script = self.script(reshape)
+        return [*script.before, *script.after]
+
+    def inspect(self, place: Place) -> Found | None:
+        with self._errors(), self.folder.locked():
+            entry = self.folder.entry(place)
+        return _found(entry) if entry else None
+
+    def stamped(self, schema: str) -> list[Found]:
+        with self._errors(), self.folder.locked():
+            return [_found(entry) for entry in self.folder.entries() if entry.stamp.layout.place.schema == schema]
+
+    def read(self, layout: Layout, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
+        raise Trouble("A folder of SQL files cannot be read back.")
+
+    def _staging(self, handle: str) -> Path:
+        return self.folder.own / f"load_{handle}"
+
+    def begin_load(self, load_id: str, reshape: Reshape) -> str:
+        with self._errors():
+            self._staging(load_id).mkdir(parents=True)
+        return load_id
+
+    def stage(self, handle: str, layout: Layout, number: int, rows: Spool) -> str:
+        receipt = f"{number}_{uuid.uuid4().hex}"
+        with self._errors(), (self._staging(handle) / receipt).open("wb") as file:
+            for index, batch in enumerate(rows):
+                file.writelines([batch.serialize()] if index else [batch.schema.serialize(), batch.serialize()])
+            file.flush()
+            os.fsync(file.fileno())
+        return receipt
+
+    def withdraw(self, handle: str, receipt: str) -> None:
+        (self._staging(handle) / receipt).unlink(missing_ok=True)
+
+    def discard(self, staged: Staged) -> None:
+        shutil.rmtree(self._staging(staged.handle), ignore_errors=True)
+
+    def _loaded(self, write: Write) -> Iterator[pa.RecordBatch]:
+        if (staged := write.staged) is None:
+            yield from write.rows
+            return
+        for path in (self._staging(staged.handle) / receipt for receipt in staged.receipts):
+            if not path.exists():
+                raise ReloadNeeded("a file of the load is gone")
+            yield from pa.ipc.open_stream(pa.OSFile(str(path))) if path.stat().st_size else ()
+
+    def commit(self, write: Write) -> Written:
+        folder, place = self.folder, write.reshape.after.place
+        with self._errors(), folder.locked():
+            old = folder.entry(write.found.layout.place if write.found else place)
+            if (old and old.stamp) != (write.found and write.found.stamp):
+                raise overtaken(place)
+            script = self.script(write.reshape)
+            patch, unshaped = write, not (script.before or script.after)
+            if write.whole and unshaped and not write.fresh and old and old.digests:
+                patch = digests.narrowed(write, folder.own / old.digests)
+            writes_rows = bool(patch.whole or patch.staged or patch.rows.rows or patch.deleted.rows or patch.present)
+            if write.optional and not writes_rows:
+                return Written(committed=False)
+            parts = [
+                (script.before, True),
+                (self._dml(patch) if writes_rows else (), False),
+                (script.after, True),
+            ]
+            drafts = [Draft(folder.draft(self._file(write, body, ddl)), ddl) for body, ddl in parts if body]
+            stored = folder.draft(digests.serialised(write)) if write.whole else None
+            still_true = old.digests if old and unshaped and not writes_rows else None
+            name = f"{write.stamp.token}.digests" if stored else still_true
+            folder.publish(drafts, Entry(write.stamp, old.tag if old else write.stamp.token[:8], name), old, stored)
+        if write.staged:
+            self.discard(write.staged)
+        return Written(patch.rows.rows, patch.deleted.rows)
+
+    def _file(self, write: Write, statements: Iterable[str], changes_schema: bool) -> Iterator[bytes]:
+        what = "Schema change (transaction -1)" if changes_schema else "Rows"
+        # As JSON, a name cannot end the comment.
+        table, subscription = json.dumps(str(write.reshape.after.place)), write.stamp.subscription
+        yield f"-- {what} of table {table}, schema version {write.stamp.version}.\n".encode()
+        yield f"-- Written by airflow-ddl-provider for subscription {subscription}.\n".encode()
+        for statement in chain(self.session, ["BEGIN"], statements, ["COMMIT"]):
+            yield f"{statement};\n".encode()
+
+    def _dml(self, write: Write) -> Iterator[str]:
+        reshape = write.reshape
+        layout, table = reshape.after, name_of(reshape.after.place)
+        key = layout.key_slots
+        # Until its rows are written, a new or cleared table has no key to resolve a conflict by.
+        empty = reshape.before is None or reshape.clear
+        if write.whole or write.staged:
+            if key and layout.kept and not empty:
+                yield from self._delete_absent(layout, self._loaded(write))
+            elif not empty:
+                yield f"DELETE FROM {table}"
+            yield from self._insert(layout, self._loaded(write), upsert=bool(key and layout.kept and not empty))
+            if write.whole:
+                return
+        if write.present is not None:
+            yield from self._delete_absent(layout, write.present)
+        for keys in self._values(chain(write.deleted, write.rows if empty else ()), key):
+            yield f"DELETE FROM {table} WHERE ({names(key)}) IN {self.key_list(keys)}"
+        yield from self._insert(layout, write.rows, upsert=not empty)
+
+    def key_list(self, rows: str) -> str:
+        return f"({rows})"
+
+    def _values(self, batches: Iterable[pa.RecordBatch], slots: Sequence[Slot]) -> Iterator[str]:
+        for batch in batches:
+            for start in range(0, batch.num_rows, ROWS_PER_STATEMENT):
+                columns = (self.constants(batch[slot.label].slice(start, ROWS_PER_STATEMENT)) for slot in slots)
+                yield ",".join(f"\n({', '.join(row)})" for row in zip(*columns, strict=True))
+
+    def _insert(self, layout: Layout, rows: Iterable[pa.RecordBatch], upsert: bool) -> Iterator[str]:
+        updates = ", ".join(f"{quote(slot.name)} = excluded.{quote(slot.name)}" for slot in layout.fed)
+        conflict = f"\nON CONFLICT ({names(layout.key_slots)}) DO UPDATE SET {updates}" if upsert else ""
+        for values in self._values(rows, layout.fed):
+            yield f"INSERT INTO {name_of(layout.place)} ({names(layout.fed)}) VALUES{values}{conflict}"
+
+    def _delete_absent(self, layout: Layout, present: Iterable[pa.RecordBatch]) -> Iterator[str]:
+        key = layout.key_slots
+        columns = ", ".join(f"{quote(slot.name)} {slot.type}" for slot in key)
+        yield f"CREATE TEMPORARY TABLE {_PRESENT} ({columns}, PRIMARY KEY ({names(key)}))"
+        yield from (f"INSERT INTO {_PRESENT} VALUES{values}" for values in self._values(present, key))
+        same = f"({names(key, 'r.')}) = ({names(key, 't.')})"
+        yield f"DELETE FROM {name_of(layout.place)} AS t WHERE NOT EXISTS (SELECT 1 FROM {_PRESENT} r WHERE {same})"
+        yield f"DROP TABLE {_PRESENT}"
+
+    def erase(self, place: Place, asides: Sequence[str]) -> None:
+        with self._errors(), self.folder.locked():
+            entry = self.folder.entry(place)
+            assert entry is not None
+            drops = [f"DROP TABLE IF EXISTS {name_of(Place(place.schema, aside))}" for aside in asides]
+            if drops:
+                write = Write(None, entry.stamp, Reshape(None, entry.stamp.layout))
+                self.folder.publish(
+                    [Draft(self.folder.draft(self._file(write, drops, True)), True)], entry, entry, None
+                )
+            left = [path for path in self.folder.files_of(entry) if not path.name.endswith("_tx_-1.sql")]
+        # They are not ours to delete: nothing tells us whether they have been replayed.
+        if left:
+            raise Trouble(
+                f"{len(left)} files of {place}, up to {left[-1].name}, may still hold the purged values.",
+                "Delete them once they have been replayed.",
+            )
+
+    def check(self, schemas: Sequence[str]) -> list[Problem]:
+        with self._errors(), self.folder.locked():
+            return []
+
+
+def _found(entry: Entry) -> Found:
+    return Found(entry.stamp.layout, entry.stamp, enforces_key=False)
