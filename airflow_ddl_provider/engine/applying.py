@@ -78,18 +78,18 @@ def _read(context: Context, book: Book, snapshot: Snapshot, job: Job, ranges: li
     # After a commit of unknown end, only another commit fences out the writer that may still be at it.
     same = job.stamp is not None and (stamp.source, stamp.lineage) == (job.stamp.source, job.stamp.lineage)
     optional = plan.action == Action.NONE and same and record.writing is None
-    write = Write(job.found, stamp, plan.reshape, optional=optional, fresh=plan.action.loads)
+    write = Write(job.found, stamp, plan.reshape, optional=optional, fresh=plan.action.loads, scrub=_newly_hidden(job))
     reader = Reader(context, snapshot, job.item, plan.reshape.after)
     touched = book.doubts(record, Doubt.TOUCHED) or (job.item.compared and book.backlog[record.uid])
     if ranges is None and (plan.reread or touched):
         rows = reader.whole()
         # Someone else's table may hold one key twice, which no merge by key would mend.
-        write = replace(write, rows=rows, whole=True, count=rows.rows if plan.reshape.fixed else None)
-        return Commit(job, write, rows.rows, reader.conformer.tally)
+        count = rows.rows if plan.reshape.fixed and context.target.readable else None
+        return _commit_of(job, replace(write, rows=rows, whole=True, count=count), rows.rows, reader.conformer.tally)
     parts = [batch.detail for batch in book.doubts(record, Doubt.NEW_PART)]
     rows, deleted = reader.changed(list(book.keys(record)), parts)
     write = replace(write, rows=rows, deleted=deleted)
-    if book.doubts(record, Doubt.LOST_PART):
+    if book.doubts(record, Doubt.LOST_PART) or (book.doubts(record, Doubt.RECOUNT) and not context.target.readable):
         write = replace(write, present=reader.all_keys())
     elif book.doubts(record, Doubt.RECOUNT):
         write = replace(write, count=snapshot.count(table))
@@ -97,7 +97,20 @@ def _read(context: Context, book: Book, snapshot: Snapshot, job: Job, ranges: li
         reader.conformer.tally.add(result.tally)
     if ranges is not None and record.load:
         write = replace(write, staged=Staged(record.load.handle, [result.receipt or "" for result in ranges]))
-    return Commit(job, write, sum(result.rows for result in ranges or ()), reader.conformer.tally)
+    return _commit_of(job, write, sum(result.rows for result in ranges or ()), reader.conformer.tally)
+
+
+def _commit_of(job: Job, write: Write, rows: int, tally: Tally) -> Commit:
+    """The stamp tells whether the table holds values that were changed to fit, for a stricter policy to mend."""
+    earlier = None if write.whole or write.staged or job.stamp is None else job.stamp.lossy
+    lossy = job.item.policy.unfit if tally.nulled or tally.truncated else earlier
+    return Commit(job, replace(write, stamp=replace(write.stamp, lossy=lossy)), rows, tally)
+
+
+def _newly_hidden(job: Job) -> bool:
+    """Whether a column leaves the target because it is excluded, so that its values must leave the files too."""
+    removed = job.plan.reshape.removed if job.plan.reshape else []
+    return any(slot.source in job.item.wanted.excluded for slot in removed)
 
 
 def _next_stamp(book: Book, job: Job) -> Stamp:
@@ -118,6 +131,7 @@ def _next_stamp(book: Book, job: Job) -> Stamp:
         version=version,
         loaded_version=old.loaded_version if old and not job.plan.action.loads else version,
         asides=(*(old.asides if old else ()), *filter(None, [reshape.aside])),
+        spent=tuple(dict.fromkeys([*(old.spent if old else ()), *job.plan.spent])),
     )
 
 
@@ -148,6 +162,8 @@ def commit(context: Context, book: Book, work: Commit) -> Written:
         book.tell(record, "altered", f"{place} followed the change, with {took}.")
     if not plan.action.loads and (written.written or written.deleted):
         log.info("%s: %s rows written, %s deleted.", record.name, f"{written.written:,}", f"{written.deleted:,}")
+    for note in plan.notes:
+        book.tell(record, "note", note, Severity.WARNING)
     if write.reshape.aside:
         message = f"No key can carry the kept columns' values, so the old table is kept as {write.reshape.aside}."
         book.tell(record, "kept_aside", message, Severity.WARNING)

@@ -32,7 +32,8 @@ def announce(book: Book, job: Job) -> None:
     for change in plan.changes:
         if change.text not in told:
             told.append(change.text)
-            book.tell(record, change.kind, f"Drift in {record.name}: {change}.", code=change.code)
+            where = "" if record.name in change.text else f", in {record.name}"
+            book.tell(record, change.kind, f"{change.text[0].upper()}{change.text[1:]}{where}.", code=change.code)
     outdated = any(change.code for change in plan.changes) and book.doubts(record, Doubt.ASKED)
     if outdated and plan.action.loads and _OUTDATED not in told:
         told.append(_OUTDATED)
@@ -51,9 +52,8 @@ def hold(book: Book, job: Job) -> None:
 
 def stop_all(book: Book, stopping: Sequence[Job], items: Sequence[Item]) -> None:
     for job in stopping:
-        book.tell(
-            job.record, "stopped", f"The subscription is stopped. {job.plan.cause}", Severity.CRITICAL, STOPPED_BY_DDL
-        )
+        message = f"The subscription is stopped by a change of {job.record.name}. {job.plan.cause}"
+        book.tell(job.record, "stopped", message, Severity.CRITICAL, STOPPED_BY_DDL)
     own = {job.record.uid: job.plan.cause for job in stopping}
     others = f"A schema change of {stopping[0].record.name} stopped the subscription, as the policy's mode is stop."
     for record in (item.record for item in items if not item.record.paused):

@@ -7,13 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from airflow_ddl_provider.engine.context import Context, Item
-from airflow_ddl_provider.engine.renames import shown_renames
+from airflow_ddl_provider.engine.renames import Evidence
+from airflow_ddl_provider.engine.sheets import Sheets
 from airflow_ddl_provider.engine.stamps import locate
 from airflow_ddl_provider.ledger.book import Book
 from airflow_ddl_provider.ledger.records import Record
 from airflow_ddl_provider.model.decide import Drift, decide
 from airflow_ddl_provider.model.errors import Retry, Trouble
 from airflow_ddl_provider.model.layout import Found, Place, Stamp
+from airflow_ddl_provider.model.options import repinned
 from airflow_ddl_provider.model.plan import TablePlan
 from airflow_ddl_provider.model.schema import Doubt
 from airflow_ddl_provider.model.states import State
@@ -41,6 +43,7 @@ class Planner:
     def __init__(self, context: Context, book: Book, snapshot: Snapshot, items: Sequence[Item]) -> None:
         self.context, self.book, self.snapshot = context, book, snapshot
         self.items = {item.record.uid: item for item in items}
+        self.sheets = Sheets(context.subscription, (item.table for item in items))
         self.holders: dict[tuple[str, str], Record] = {}
         for record in book.records.values():
             for place in (
@@ -84,6 +87,9 @@ class Planner:
         found = locate(context, self.book, record, place)
         stamp = self._our_stamp(record, found)
         drift = self._drift(item, stamp, found)
+        if drift.stamp and not context.source.has_ids:
+            drift = self._without_ids(item, drift, drift.stamp)
+            item = replace(item, wanted=drift.wanted)
         plan = decide(drift, item.policy, context.target)
         size = None
         if plan.action.loads and record.load is None:
@@ -115,18 +121,13 @@ class Planner:
         return None
 
     def _drift(self, item: Item, stamp: Stamp | None, found: Found | None) -> Drift:
-        record, renames = item.record, {}
-        if stamp and not self.context.source.has_ids:
-            stamp = replace(stamp, source=replace(stamp.source, id=item.table.id))
-            if found and not found.disturbed:
-                renames = shown_renames(self.context, self.snapshot, item, stamp, found)
+        record = item.record
         owed = "; ".join(dict.fromkeys(batch.detail for batch in self.book.doubts(record, Doubt.RELOAD)))
         return Drift(
             table=item.table,
             wanted=item.wanted,
             stamp=stamp,
             found=found,
-            renames=renames,
             owed=owed or None,
             compared=item.compared,
             loading=record.load.table if record.load else None,
@@ -134,7 +135,25 @@ class Planner:
             asked=bool(self.book.doubts(record, Doubt.ASKED)),
             approved=record.approved,
             released=record.released,
+            sheet=self.sheets.of(record, item.table),
         )
+
+    def _without_ids(self, item: Item, drift: Drift, stamp: Stamp) -> Drift:
+        """Add the renames that the archive and the values show, and the columns that may be an excluded one."""
+        record, table = item.record, item.table
+        stamp = replace(stamp, source=replace(stamp.source, id=table.id))
+        aliases = {s.name: stamp.source.column(s.source or "").name for s in stamp.layout.fed}
+        renames = told = drift.sheet.renames(stamp.source, table, aliases)
+        suspects = record.lineage.suspects
+        if drift.found:
+            evidence = Evidence(self.context, self.snapshot, item, stamp, drift.found)
+            renames = told | evidence.renames(told)
+            if set(stamp.excluded) - {column.id for column in table.columns} - set(told):
+                suspects = tuple(dict.fromkeys([*suspects, *evidence.overwritten()]))
+        record.lineage = replace(repinned(record.lineage, stamp.lineage, renames), suspects=suspects)
+        wanted = self.context.item(record, table, record.lineage).wanted if renames else item.wanted
+        unproven = any(slot.source in told for slot in stamp.layout.fed)
+        return replace(drift, stamp=stamp, wanted=wanted, renames=renames, suspects=suspects, unproven=unproven)
 
     def _claim(self, record: Record, place: Place) -> None:
         holder = self.holders.setdefault(self._folded(place), record)

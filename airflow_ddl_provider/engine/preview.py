@@ -24,6 +24,7 @@ def plan(context: Context) -> list[TablePlan]:
     requests.take(book)
     capture.check_log(context, book)
     dropped = {record.uid for record in book.records.values() if record.state == State.DROPPED}
+    copied = {record.uid for record in book.records.values() if record.stamp and not record.hidden}
     with context.source.snapshot() as snapshot:
         items = Tracker(context, book, snapshot).run()
         capture.note_doubts(context, book, items)
@@ -32,7 +33,7 @@ def plan(context: Context) -> list[TablePlan]:
         idle = [item for item in running if planner.is_idle(item)]
         busy = [item for item in running if not planner.is_idle(item)]
         plans = [_planned(planner, item) for item in chain(busy, planner.patrol(idle))]
-    plans += _of_absent(book, dropped)
+    plans += _of_absent(book, dropped, copied)
     return sorted((plan for plan in plans if plan.action != Action.NONE), key=lambda plan: plan.table)
 
 
@@ -47,11 +48,14 @@ def _planned(planner: Planner, item: Item) -> TablePlan:
         return TablePlan(name, Action.WAIT, error.cause, error.remedy)
 
 
-def _of_absent(book: Book, dropped: set[str]) -> list[TablePlan]:
+def _of_absent(book: Book, dropped: set[str], copied: set[str]) -> list[TablePlan]:
     plans = []
     for record in book.records.values():
-        if record.pattern:
+        if record.pattern or (record.lineage.excluded_by and record.state == State.ERROR and not record.hidden):
             plans.append(TablePlan(record.name, Action.ERROR, record.cause, record.next_step))
+        elif record.hidden and record.uid in copied:
+            change = Change(ChangeKind.SUBSCRIPTION, f"table {record.name} is no longer subscribed")
+            plans.append(TablePlan(record.name, Action.ALTER, "The target table stays.", changes=(change,)))
         elif record.state == State.DROPPED and record.uid not in dropped:
             change = Change(ChangeKind.DROP_TABLE, f"table {record.name} is gone from the source")
             plans.append(TablePlan(record.name, Action.MARK_DROPPED, record.cause, changes=(change,)))

@@ -1,8 +1,8 @@
-"""Column renames that the values show, in a source with no column ids."""
+"""What a table's values show, in a source with no column ids: which columns were renamed, and which overwritten."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -15,55 +15,71 @@ from airflow_ddl_provider.model.layout import Found, Slot, Stamp
 from airflow_ddl_provider.rows.matching import IMAGE, buckets, comparable, image, with_image
 from airflow_ddl_provider.sources.base import Snapshot
 
-
-def shown_renames(context: Context, snapshot: Snapshot, item: Item, stamp: Stamp, found: Found) -> dict[str, str]:
-    """Old column ids with their new ones. A new column is an old one if it holds the same value in every row that the
-    source and the target both have. So even where that is chance, no value is lost by it.
-    """
-    table, old = item.table, {column.id: column for column in stamp.source.columns}
-    now = {column.id: column for column in table.columns if column.id not in item.wanted.excluded}
-    real = {(slot.name, slot.type.native) for slot in found.layout.slots}
-    fed = [slot for slot in stamp.layout.fed if (slot.name, slot.type.native) in real]
-    vanished = [slot for slot in fed if all(column.id != slot.source for column in table.columns)]
-    pairs = [
-        (slot, column)
-        for slot, column in product(vanished, (column for id_, column in now.items() if id_ not in old))
-        if old[slot.source or ""].type == column.type
-    ]
-    steady = [slot for slot in fed if slot.source in now and now[slot.source].type == old[slot.source].type]
-    key = [slot for slot in steady if slot.id in stamp.layout.key]
-    by = key if key and len(key) == len(stamp.layout.key) else steady
-    if not pairs or not by:
-        return {}
-    trials = [replace(slot, id=-n, source=column.id) for n, (slot, column) in enumerate(pairs, 1)]
-    layout = replace(stamp.layout, slots=tuple(replace(slot, nullable=True) for slot in (*by, *trials)), key=())
-    conformer = Conformer(context.target, table, layout, "null")
-    new_rows = (with_image(conformer.rows(batch), by) for batch in snapshot.rows(table, conformer.columns))
-    old_rows = (with_image(batch, by) for batch in context.target.read(stamp.layout, [*by, *vanished]))
-    equal, differing = set(), set()
-    for before, after in buckets(old_rows, new_rows):
-        if before is not None and after is not None:
-            before, after = _aligned(before, after)
-            for (slot, column), trial in zip(pairs, trials, strict=True):
-                if not _values(before, slot).equals(_values(after, trial)):
-                    differing.add((slot.source or "", column.id))
-                elif before[slot.label].null_count < before.num_rows:
-                    equal.add((slot.source or "", column.id))
-    return _one_to_one([(slot.source or "", column.id) for slot, column in pairs], equal - differing)
+Pair = tuple[Slot, str]
+"""A target column, and the id of the source column that it is compared with."""
 
 
-def _aligned(before: pa.RecordBatch, after: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch]:
-    match = pc.index_in(before[IMAGE], after[IMAGE])
-    return before.filter(match.is_valid()), after.take(match.drop_null())
+class Evidence:
+    def __init__(self, context: Context, snapshot: Snapshot, item: Item, stamp: Stamp, found: Found) -> None:
+        self.target, self.snapshot, self.table, self.layout = context.target, snapshot, item.table, stamp.layout
+        self.old = {column.id: column for column in stamp.source.columns}
+        self.now = {column.id: column for column in item.table.columns if column.id not in item.wanted.excluded}
+        real = {(slot.name, slot.type.native) for slot in found.layout.slots}
+        trusted = context.target.readable and not found.disturbed
+        self.fed = [slot for slot in stamp.layout.fed if trusted and (slot.name, slot.type.native) in real]
+        self.steady = [s for s in self.fed if s.source in self.now and self._type_stays(s, s.source)]
+        key = [slot for slot in self.steady if slot.id in stamp.layout.key]
+        self.key = key if len(key) == len(stamp.layout.key) else []
+
+    def _type_stays(self, slot: Slot, id_: str) -> bool:
+        return self.old[slot.source or ""].type == self.now[id_].type
+
+    def renames(self, known: Mapping[str, str]) -> dict[str, str]:
+        """Old column ids with their new ones, beyond those `known`. A new column is an old one if it holds the same
+        value in every row that the source and the target both have. So even where that is chance, no value is lost.
+        """
+        gone = set(self.old) - {column.id for column in self.table.columns} - set(known)
+        come = [id_ for id_ in self.now if id_ not in self.old and id_ not in known.values()]
+        pairs = [pair for pair in product(self.fed, come) if pair[0].source in gone and self._type_stays(*pair)]
+        equal, differing = set(), set()
+        for pair, same in self._compared(pairs, self.key or self.steady):
+            if same.false_count:
+                differing.add(pair)
+            elif same.true_count:
+                equal.add(pair)
+        renames: dict[str, str] = {}
+        for slot, id_ in (pair for pair in pairs if pair in equal - differing):
+            if slot.source not in renames and id_ not in renames.values():
+                renames[slot.source or ""] = id_
+        return renames
+
+    def overwritten(self) -> list[str]:
+        """The columns of which no row that both sides have still has its value, as when another took the name."""
+        pairs = [(slot, slot.source or "") for slot in self.fed if slot.source in self.now and slot not in self.key]
+        seen, kept = set(), set()
+        for (_, id_), same in self._compared(pairs, self.key):
+            seen |= {id_} if same.false_count else set()
+            kept |= {id_} if same.true_count else set()
+        return [id_ for _, id_ in pairs if id_ in seen - kept]
+
+    def _compared(self, pairs: Sequence[Pair], by: Sequence[Slot]) -> Iterator[tuple[Pair, pa.Array]]:
+        """For each pair and stretch of rows: which rows agree, leaving out those that are NULL on both sides."""
+        if not pairs or not by:
+            return
+        trials = [replace(slot, id=-n, source=id_) for n, (slot, id_) in enumerate(pairs, 1)]
+        layout = replace(self.layout, slots=tuple(replace(slot, nullable=True) for slot in (*by, *trials)), key=())
+        conformer = Conformer(self.target, self.table, layout, "null")
+        held = list(dict.fromkeys([*by, *(slot for slot, _ in pairs)]))
+        new_rows = (with_image(conformer.rows(b), by) for b in self.snapshot.rows(self.table, conformer.columns))
+        old_rows = (with_image(batch, by) for batch in self.target.read(self.layout, held))
+        for before, after in buckets(old_rows, new_rows):
+            if before is not None and after is not None:
+                match = pc.index_in(before[IMAGE], after[IMAGE])
+                before, after = before.filter(match.is_valid()), after.take(match.drop_null())
+                for pair, trial in zip(pairs, trials, strict=True):
+                    filled = pc.or_(before[pair[0].label].is_valid(), after[trial.label].is_valid())
+                    yield pair, pc.equal(_values(before, pair[0]), _values(after, trial)).filter(filled)
 
 
 def _values(batch: pa.RecordBatch, slot: Slot) -> pa.Array:
     return image([comparable(batch[slot.label], slot.type)])
-
-
-def _one_to_one(in_order: Sequence[tuple[str, str]], shown: set[tuple[str, str]]) -> dict[str, str]:
-    renames: dict[str, str] = {}
-    for old, new in in_order:
-        if (old, new) in shown and old not in renames and new not in renames.values():
-            renames[old] = new
-    return renames

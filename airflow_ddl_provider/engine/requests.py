@@ -46,6 +46,9 @@ def ask(
     `digests` gives, by table, the plan that the person saw. Returns the tables' names.
     """
     records = select(ledger.preview(subscription), patterns)
+    if verb == Verb.RELOAD and all(record.state == State.DROPPED for record in records) and records:
+        gone = ", ".join(record.name for record in records)
+        raise Refused(f"{gone} cannot be reloaded: it is gone from the source.", "It is loaded when it returns.")
     details = {record.uid: detail for record in records}
     if verb in (Verb.APPROVE, Verb.REJECT):
         waiting = [record for record in records if record.state == State.AWAITING_APPROVAL]

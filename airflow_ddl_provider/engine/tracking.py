@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from airflow_ddl_provider.engine.context import Context, Item
+from airflow_ddl_provider.engine.sheets import Sheets
 from airflow_ddl_provider.ledger.book import Book
 from airflow_ddl_provider.ledger.records import Record
+from airflow_ddl_provider.model.archive import find
 from airflow_ddl_provider.model.drift import ChangeKind
 from airflow_ddl_provider.model.errors import Trouble
 from airflow_ddl_provider.model.layout import Lineage
-from airflow_ddl_provider.model.options import excluded_by, is_matched, suggestion, suspect_columns, trace
+from airflow_ddl_provider.model.options import (
+    excluded_by,
+    hidden_columns,
+    is_matched,
+    suggestion,
+    suspect_columns,
+    trace,
+)
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.states import Severity, State
 from airflow_ddl_provider.model.subscription import is_wildcard, matching
@@ -30,13 +39,15 @@ class Tracker:
         self.here = {table.id: table for table in self.listing}
         self.by_name = {record.name: record for record in book.records.values() if not record.pattern}
         self.origins = {r.seen.id: (r.seen, r.lineage) for r in self.by_name.values() if r.seen}
+        self.sheets = Sheets(self.subscription, self.listing)
+        self.described: dict[str, Table] = {}
 
     def run(self) -> list[Item]:
         """Update the records, except a subscribed one's `seen`: the log is still to be read against that."""
         known = {id_: seen for id_, (seen, _) in self.origins.items()}
         subscribed = [table for table in self.listing if self._is_subscribed(table)]
-        described = {table.id: table for table in self.snapshot.describe(subscribed, known)}
-        suspected = {} if self.context.source.has_ids else self._guess_renames(described.values())
+        described = self.described = {table.id: table for table in self.snapshot.describe(subscribed, known)}
+        suspected = {} if self.context.source.has_ids else self._suspects(self._guess_renames())
         self._move_records(described)
         inherited = {table.id: self._inheritance(table) for table in self.listing}
         items, present = [], set()
@@ -65,27 +76,48 @@ class Tracker:
         lineage = self._inheritance(table)[1]
         return is_matched(self.subscription, table) and not excluded_by(self.subscription, table.full_name, lineage)
 
-    def _guess_renames(self, tables: Iterable[Table]) -> dict[str, Sequence[str]]:
-        """With no ids, take the renames that the source can show. Returns the suspect columns of other new tables."""
+    def _guess_renames(self) -> list[Record]:
+        """With no ids, take the renames that the source or the archive shows. Returns the others that vanished."""
         vanished = [
             record
             for record in self.by_name.values()
             if record.seen and record.seen.id not in self.here and record.state != State.DROPPED
         ]
-        suspected: dict[str, Sequence[str]] = {}
-        new = [table for table in tables if table.full_name not in self.by_name]
-        for table in list(new):
-            same = [record for record in vanished if record.seen and self.context.source.renamed(record.seen, table)]
+        for table in (table for table in self.described.values() if table.full_name not in self.by_name):
+            same = [record for record in vanished if record.seen and self._is_renamed(record.seen, table)]
             if len(same) == 1 and (seen := same[0].seen):
                 same[0].seen = replace(seen, id=table.id)
                 self.origins[table.id] = same[0].seen, self.origins.pop(seen.id)[1]
                 vanished.remove(same[0])
-                new.remove(table)
-        secrets = {key: options.exclude_columns for key, options in self.subscription.overrides.items()}
-        lost = any(record.lineage.excluded_by or secrets.get(record.lineage.options or "") for record in vanished)
-        names = {name for record in self.by_name.values() for name in secrets.get(record.lineage.options or "", ())}
-        for table in new:
-            suspected[table.id] = [column.id for column in table.columns if lost or column.name in names]
+        return vanished
+
+    def _is_renamed(self, before: Table, table: Table) -> bool:
+        if self.context.source.renamed(before, table):
+            return True
+        sheet = self.sheets.archive.sheet(table, [before]) if self.sheets.archive else None
+        return sheet is not None and find(before.name, sheet.former_names) is not None
+
+    def _suspects(self, vanished: Sequence[Record]) -> dict[str, Sequence[str]]:
+        """With no ids, the new columns of each table that may have come from another table's exclusions."""
+        hidden = {
+            id_: {column.name for column in hidden_columns(self.subscription, seen, lineage)}
+            for id_, (seen, lineage) in self.origins.items()
+        }
+        lost = any(record.lineage.excluded_by or (record.seen and hidden[record.seen.id]) for record in vanished)
+        named = {name for record in self.by_name.values() for name in self._secrets(record.lineage.options or "")}
+        strayed = {
+            name
+            for id_, table in self.described.items()
+            for name in hidden.get(id_, set()) - {column.name for column in table.columns}
+        }
+        suspected: dict[str, Sequence[str]] = {}
+        for id_, table in self.described.items():
+            if id_ in self.origins and not self.origins[id_][0].columns:
+                # It was here all along, unsubscribed.
+                continue
+            known = {column.name for column in self.origins[id_][0].columns} if id_ in self.origins else set()
+            names = strayed if known else named.union(*hidden.values())
+            suspected[id_] = [c.id for c in table.columns if c.name not in known and (lost or c.name in names)]
         return suspected
 
     def _move_records(self, subscribed: dict[str, Table]) -> None:
@@ -108,13 +140,21 @@ class Tracker:
 
     def _item(self, table: Table, before: Table | None, lineage: Lineage, suspects: Sequence[str]) -> Item:
         record = self._record(table.full_name)
+        renames = {}
         if before and not self.context.source.has_ids:
-            suspects = [*suspects, *suspect_columns(self.subscription, table, before, lineage)]
-        lineage = trace(self.subscription, table, before, lineage)
+            renames = self.sheets.of(record, table).renames(before, table)
+        if before and (before.id != table.id or not self.context.source.has_ids):
+            suspects = [*suspects, *suspect_columns(self.subscription, table, before, lineage, renames)]
+        lineage = trace(self.subscription, table, before, lineage, renames)
         record.lineage = replace(lineage, suspects=tuple(dict.fromkeys([*lineage.suspects, *suspects])))
         if record.hidden or record.state == State.DROPPED:
             record.hidden = False
-            self.book.move(record, State.SUSPENDED if record.paused else State.LOAD_PENDING)
+            if record.paused:
+                self.book.move(record, State.SUSPENDED, "It was suspended when it was last here.", "Resume it.")
+            elif record.marked:
+                self.book.move(record, record.marked, "It was marked so by hand.", "Reload the table.")
+            else:
+                self.book.move(record, State.LOAD_PENDING)
         return self.context.item(record, table, record.lineage)
 
     def _set_aside(self, table: Table, before: Table | None, lineage: Lineage) -> bool:
@@ -189,18 +229,32 @@ class Tracker:
                 "Correct it: names are schema.table, in the source's own letter case. Or create the table.",
             )
         secrets = {c: key for key in strays if key in subscription.overrides for c in self._secrets(key)}
-        return [self._guarded(item, secrets) for item in items] if secrets else items
+        here = [table.full_name for table in self.listing]
+        idle = [pattern for pattern in subscription.exclude if not any(matching(name, [pattern]) for name in here)]
+        return [self._guarded(item, secrets, idle) for item in items]
 
     def _secrets(self, key: str) -> tuple[str, ...]:
-        return self.subscription.overrides[key].exclude_columns
+        return self.subscription.overrides[key].exclude_columns if key in self.subscription.overrides else ()
 
-    def _guarded(self, item: Item, secrets: dict[str, str]) -> Item:
-        """A misspelt table in `overrides` must not let out the column that it was meant to exclude."""
-        for column in item.table.columns if item.record.stamp is None else ():
-            if column.name in secrets and column.id not in item.wanted.excluded:
-                problem = Trouble(
-                    f"Its column {column.name} is excluded for {secrets[column.name]}, which matches no table.",
-                    "Correct that name in overrides, or remove the entry.",
-                )
-                return replace(item, wanted=replace(item.wanted, problem=item.wanted.problem or problem))
-        return item
+    def _guarded(self, item: Item, secrets: dict[str, str], idle: Sequence[str]) -> Item:
+        """A misspelt table in `overrides` or `exclude` must not let out what it was meant to keep in."""
+        name = item.record.name
+        if item.record.stamp or item.wanted.problem:
+            return item
+        problems = [
+            Trouble(
+                f"Its column {column.name} is excluded for {secrets[column.name]}, which matches no table.",
+                "Correct that name in overrides, or remove the entry.",
+            )
+            for column in item.table.columns
+            if column.name in secrets and column.id not in item.wanted.excluded
+        ]
+        problems += [
+            Trouble(
+                f"{pattern}, in the subscription's exclude, matches no table, and {name} but for its letter case.",
+                f"Correct it, or name {name} outright in tables to have it copied.",
+            )
+            for pattern in idle
+            if matching(name.casefold(), [pattern.casefold()]) and name not in self.subscription.tables
+        ]
+        return replace(item, wanted=replace(item.wanted, problem=problems[0])) if problems else item

@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
+from airflow_ddl_provider.model import written
+from airflow_ddl_provider.model.archive import Sheet
 from airflow_ddl_provider.model.drift import INFORMATIONAL, Change, ChangeKind, diff
 from airflow_ddl_provider.model.errors import Trouble
 from airflow_ddl_provider.model.follow import Follower, Outcome, reconcile
@@ -44,6 +46,10 @@ class Drift:
     approved: str | None = None
     released: bool = False
     """A person resumed it after `mode="stop"` had halted it."""
+    sheet: Sheet = field(default_factory=Sheet)
+    """What the schema archive holds for it."""
+    unproven: bool = False
+    """Some of `renames` rest on a person's word alone."""
 
 
 def decide(drift: Drift, policy: Policy, abilities: Abilities) -> TablePlan:
@@ -52,11 +58,17 @@ def decide(drift: Drift, policy: Policy, abilities: Abilities) -> TablePlan:
         return TablePlan(name, Action.ERROR, problem.cause, problem.remedy)
     outcome = Outcome()
     try:
-        reshape = _reshape(drift, policy, abilities, outcome)
+        choice = _with_archive(drift, _reshape(drift, policy, abilities, outcome), abilities)
     except Trouble as trouble:
         return TablePlan(name, Action.ERROR, trouble.cause, trouble.remedy, _source_changes(drift))
+    if choice.converts or drift.unproven:
+        outcome.rereads.append("the values must come from the source, whatever the schema archive says")
+    if drift.stamp and drift.stamp.lossy not in (None, policy.unfit):
+        outcome.changes.append(Change(ChangeKind.SUBSCRIPTION, f"the policy's unfit is now {policy.unfit}"))
+        outcome.rereads.append(f"some values were changed to fit under unfit={drift.stamp.lossy}")
     changes = (*_source_changes(drift), *outcome.changes)
-    plan = _unhindered(drift, changes, reshape, outcome, abilities)
+    plan = _unhindered(drift, changes, choice.reshape, outcome, abilities)
+    plan = replace(plan, spent=choice.spent, notes=(*choice.notes, *outcome.notes))
     if hindrance := _hindrance(drift, policy, plan, outcome):
         action, cause, next_step = hindrance
         return replace(plan, action=action, cause=cause, next_step=next_step)
@@ -80,6 +92,22 @@ def _reshape(drift: Drift, policy: Policy, abilities: Abilities, outcome: Outcom
     if refusal := _unnameable(reshape.after, abilities) or abilities.refuses(reshape.after):
         raise Trouble(f"The target cannot hold {drift.table.full_name}:", refusal)
     return reshape
+
+
+def _with_archive(drift: Drift, reshape: Reshape, abilities: Abilities) -> written.Choice:
+    if reshape.fixed:
+        return written.Choice(reshape)
+    if drift.stamp is None or reshape.before is None:
+        return written.Choice(reshape, written.history(drift.sheet, reshape.after))
+    if not _source_changes(drift):
+        return written.Choice(reshape)
+    if drift.sheet.faults:
+        faults = " ".join(drift.sheet.faults)
+        raise Trouble(f"The table has changed, and its schema archive cannot be used. {faults}", "Correct that.")
+    if not abilities.runs_sql:
+        return written.Choice(reshape)
+    names = [drift.wanted.names.get(column.id, column.name) for column in drift.table.columns]
+    return written.choose(drift.sheet, drift.stamp.spent, reshape, names, abilities)
 
 
 def _unnameable(layout: Layout, abilities: Abilities) -> str | None:

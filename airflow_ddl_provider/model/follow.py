@@ -8,7 +8,7 @@ from itertools import count
 
 from airflow_ddl_provider.model.drift import Change, ChangeKind, pair_columns
 from airflow_ddl_provider.model.errors import Trouble
-from airflow_ddl_provider.model.layout import Abilities, Found, Layout, Place, Reshape, Slot, Stamp
+from airflow_ddl_provider.model.layout import Abilities, Found, Layout, Partition, Place, Reshape, Slot, Stamp
 from airflow_ddl_provider.model.options import Wanted
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
@@ -27,6 +27,7 @@ class Outcome:
     rereads: list[str] = field(default_factory=list)
     incompatible: list[str] = field(default_factory=list)
     fills: dict[int, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 def reconcile(stamp: Stamp | None, found: Found, fixed: bool, outcome: Outcome) -> Layout:
@@ -65,6 +66,7 @@ def reconcile(stamp: Stamp | None, found: Found, fixed: bool, outcome: Outcome) 
     position = {slot.id: index for index, slot in enumerate(ours.slots)}
     slots.sort(key=lambda slot: position.get(slot.id, len(position)))
     place, key_name = found.layout.place, found.layout.key_name
+    ours = replace(ours, partition=tuple(p for p in ours.partition if any(slot.id == p.slot for slot in slots)))
     return replace(ours, place=place, slots=tuple(slots), key=key, key_name=key_name, last_id=next(ids) - 1)
 
 
@@ -104,6 +106,7 @@ class Follower:
             comment=self.before.comment if self.before and self._ignores("modify") else self.table.comment,
             constraints=self.table.constraints,
             last_id=next(self.ids) - 1,
+            partition=self._partition(by_source),
         )
         reshape = Reshape(self.before, after, fixed=self.fixed)
         if reshape.rekeyed and self.stamp:
@@ -129,6 +132,16 @@ class Follower:
         if place != self.before.place and self.stamp.source.full_name == self.table.full_name:
             self._note(f"the target table is now to be {place}")
         return place
+
+    def _partition(self, by_source: Mapping[str | None, int]) -> tuple[Partition, ...]:
+        if self.fixed and self.before:
+            return self.before.partition
+        partition = tuple(Partition(how, by_source[id_]) for how, id_ in self.wanted.partition if id_ in by_source)
+        fed = {id_ for source, id_ in by_source.items() if source is not None}
+        if self.before and partition != tuple(old for old in self.before.partition if old.slot in fed):
+            fields = [f"{how}({self.table.column(id_).name})" for how, id_ in self.wanted.partition]
+            self._note(f"the table is now to be partitioned by {', '.join(fields) or 'nothing'}")
+        return partition
 
     def _old_slots(self) -> list[Slot]:
         slots = []
@@ -177,7 +190,10 @@ class Follower:
             if new.name != slot.name and was.name == column.name:
                 self._note(f"column {column.name} is now to be {new.name} in the target")
         if not self._ignores("modify") or column.id in self.table.key:
-            new = self._with_nullable(replace(new, comment=column.comment), self._nullable(column))
+            # The comments of someone else's table give way only to one of the source's.
+            theirs = self.fixed and column.comment is None and was.comment is None
+            new = replace(new, comment=slot.comment if theirs else column.comment)
+            new = self._with_nullable(new, self._nullable(column))
             if new.nullable != slot.nullable and was.nullable == column.nullable and not self._key_changed():
                 self._note(f"column {new.name} is now to be {'nullable' if new.nullable else 'NOT NULL'}")
         if not self.fixed and (column.id in self.wanted.types or not self._ignores("modify")):
@@ -203,7 +219,7 @@ class Follower:
         name = self._name(column)
         if self.fixed or self.replacing:
             for index, slot in enumerate(slots):
-                if slot.source is None and slot.name == name:
+                if slot.source is None and self.abilities.fold(slot.name) == self.abilities.fold(name):
                     slots[index] = self._fed(slot, column)
                     self.outcome.rereads.append(f"the target's column {name} is now fed from the source")
                     return
@@ -213,6 +229,8 @@ class Follower:
                     f"The target table has no column {name}, which is part of the key.",
                     "Add it there, or give the name that it has there in TableOptions(column_names=...).",
                 )
+            if column.id not in self.was:
+                self.outcome.notes.append(f"Column {name} is not copied: the target table, used as it is, lacks it.")
             return
         was = self.was.get(column.id)
         let_in = was is not None and self.stamp is not None and was.id in self.stamp.excluded

@@ -42,6 +42,13 @@ class Slot:
 
 
 @dataclass(frozen=True)
+class Partition:
+    transform: str
+    """As Iceberg spells it: identity, day, bucket[16]."""
+    slot: int
+
+
+@dataclass(frozen=True)
 class Layout:
     place: Place
     slots: tuple[Slot, ...]
@@ -49,6 +56,7 @@ class Layout:
     comment: str | None = None
     constraints: tuple[str, ...] = ()
     last_id: int = 0
+    partition: tuple[Partition, ...] = ()
     key_name: str | None = field(default=None, compare=False)
     """The name of the primary key's constraint, where the target has one."""
 
@@ -113,6 +121,8 @@ class Stamp:
     format: int = 1
     spent: tuple[str, ...] = ()
     """Digests of the schema archive's statements that have run, or that the table was already past."""
+    lossy: str | None = None
+    """The policy's `unfit`, if it has changed a value since every row was last read."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +153,8 @@ class Reshape:
     """The table is managed by someone else: its primary key is not ours to change."""
     written: tuple[str, ...] = ()
     """A person's statements, which run in place of those that would add, drop, rename and retype columns."""
+    appended: tuple[str, ...] = ()
+    """A person's statements that change no column, such as an index. They run after ours."""
     written_in: str = ""
     """Their file and lines."""
 

@@ -10,7 +10,7 @@ from airflow_ddl_provider.model.drift import pair_columns
 from airflow_ddl_provider.model.errors import Trouble
 from airflow_ddl_provider.model.layout import Lineage
 from airflow_ddl_provider.model.policy import Policy
-from airflow_ddl_provider.model.schema import OWN_PREFIX, Table
+from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
 from airflow_ddl_provider.model.subscription import Capture, Subscription, TableOptions, matching
 from airflow_ddl_provider.model.types import Type, parse_type
 
@@ -31,6 +31,16 @@ class Wanted:
     existing: str = "error"
     policy: Policy = field(default_factory=Policy)
     problem: Trouble | None = None
+    partition: tuple[tuple[str, str], ...] = ()
+    """Transforms, each with its column."""
+
+    def storable(self, table: Table) -> Table:
+        """The table as the ledger may keep it: what old rows hold in an excluded column is one of its values."""
+        columns = tuple(
+            replace(c, fill=None, fill_known=False) if self.problem or c.id in self.excluded else c
+            for c in table.columns
+        )
+        return replace(table, columns=columns)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -52,12 +62,18 @@ def excluded_by(subscription: Subscription, name: str, lineage: Lineage) -> str 
     return matching(name, subscription.exclude) or (lineage.excluded_by if inherited else None)
 
 
-def trace(subscription: Subscription, table: Table, before: Table | None, lineage: Lineage) -> Lineage:
+def trace(
+    subscription: Subscription,
+    table: Table,
+    before: Table | None,
+    lineage: Lineage,
+    renames: Mapping[str, str] | None = None,
+) -> Lineage:
     """A subscribed table's lineage, brought from its last seen version up to this one."""
     name = table.full_name
     # The entry that it had wins over one of its new name; `resolve` adds the exclusions of the latter.
     entry = next((key for key in (lineage.options, name) if key in subscription.overrides), None)
-    moved = pair_columns(before, table, {}) if before else {}
+    moved = pair_columns(before, table, renames or {}) if before else {}
     by_name = {column.name: column.id for column in table.columns}
     pinned = {}
     for column in (column for key in (entry, name) for column in _options(subscription, key).columns):
@@ -72,17 +88,37 @@ def trace(subscription: Subscription, table: Table, before: Table | None, lineag
     )
 
 
-def suspect_columns(subscription: Subscription, table: Table, before: Table, lineage: Lineage) -> list[str]:
-    """In a source with no column ids: the columns that may be an excluded one under another name."""
+def repinned(lineage: Lineage, earlier: Lineage, renames: Mapping[str, str]) -> Lineage:
+    """With the options that `earlier` had pinned to columns which have since turned out to be renamed."""
+    pinned = {
+        name: tuple(dict.fromkeys([*(renames[id_] for id_ in earlier.pinned.get(name, ()) if id_ in renames), *ids]))
+        for name, ids in lineage.pinned.items()
+    }
+    return replace(lineage, pinned=pinned)
+
+
+def hidden_columns(subscription: Subscription, table: Table, lineage: Lineage) -> list[Column]:
+    """The excluded columns of the table that the lineage was traced to."""
+    names = [name for key in (lineage.options, table.full_name) for name in _options(subscription, key).exclude_columns]
+    ids = {id_ for name in names for id_ in lineage.pinned.get(name, ())}
+    return [column for column in table.columns if column.id in ids]
+
+
+def suspect_columns(
+    subscription: Subscription, table: Table, before: Table, lineage: Lineage, renames: Mapping[str, str] | None = None
+) -> list[str]:
+    """Where ids do not link the two tables: the columns that may be an excluded one under another name."""
     old, new = [column.name for column in before.columns], [column.name for column in table.columns]
     suspects: set[str] = set()
-    for hidden in set(_options(subscription, lineage.options).exclude_columns) & set(old):
+    for hidden in (c.name for c in hidden_columns(subscription, before, lineage) if c.id not in (renames or {})):
         if hidden in new:
             # A rename keeps a column's position, so one that has come ahead of it may be the old one.
             suspects |= set(new[: new.index(hidden)]) - set(old[: old.index(hidden)])
             suspects |= set(old[: old.index(hidden)]) & set(new[new.index(hidden) :])
         else:
             suspects |= set(new) - set(old)
+            # It may also have taken the name of a column that was itself renamed.
+            suspects |= {new[old.index(hidden)]} if len(new) == len(old) else set()
     return [column.id for column in table.columns if column.name in suspects]
 
 
@@ -94,9 +130,8 @@ _NO_OPTIONS = TableOptions()
 
 
 def resolve(subscription: Subscription, table: Table, lineage: Lineage) -> Wanted:
-    options, of_name = _options(subscription, lineage.options), _options(subscription, table.full_name)
-    hidden = (*options.exclude_columns, *of_name.exclude_columns)
-    excluded = frozenset(id_ for name in hidden for id_ in lineage.pinned.get(name, ()))
+    options = _options(subscription, lineage.options)
+    excluded = frozenset(column.id for column in hidden_columns(subscription, table, lineage))
     ids = {name: pinned[0] for name, pinned in lineage.pinned.items() if pinned}
     wanted = Wanted(
         schema=subscription.target_schema or table.schema,
@@ -109,6 +144,7 @@ def resolve(subscription: Subscription, table: Table, lineage: Lineage) -> Wante
         capture=options.capture or subscription.capture,
         existing=subscription.existing,
         policy=options.policy.over(subscription.policy),
+        partition=tuple((transform, ids[name]) for transform, name in options.partitions if name in ids),
     )
     problem = _problem(table, options, wanted, lineage.pinned)
     # With no key nothing of the table's rows reaches the ledger.

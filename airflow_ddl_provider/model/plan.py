@@ -44,6 +44,10 @@ class TablePlan:
     reshape: Reshape | None = None
     reread: bool = False
     """Every row must be read again."""
+    spent: tuple[str, ...] = ()
+    """Digests of the schema archive's statements that it uses up."""
+    notes: tuple[str, ...] = ()
+    """What a person should know once it has run."""
 
     @property
     def reason(self) -> str:

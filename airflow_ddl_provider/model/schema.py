@@ -32,6 +32,8 @@ class Column:
     fill_known: bool = False
     changed_in: str | None = None
     """The transaction that last changed the column, where the source shows it."""
+    declared: str | None = None
+    """Its type as the catalog spells it, where `type` does not say: an enum, a domain, SQLite's declared type."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Table:
 
     def shape(self) -> Table:
         """The table without what only its source can read, and without default values."""
-        columns = tuple(replace(c, fill=None, fill_known=False, changed_in=None) for c in self.columns)
+        columns = tuple(replace(c, fill=None, fill_known=False, changed_in=None, declared=None) for c in self.columns)
         return replace(self, columns=columns, logged=(), facts={})
 
 

@@ -47,6 +47,26 @@ def _type(text: str) -> str:
     return text
 
 
+def parse_partition(text: str) -> tuple[str, str]:
+    """An item of `partition_by` as its transform, in Iceberg's spelling, and its column."""
+    if not (call := re.fullmatch(r"\s*(\w+)\s*\(\s*(.*?)\s*\)\s*", text, re.DOTALL)):
+        return "identity", text
+    function, argument = call[1].lower(), call[2]
+    if function in ("identity", "year", "month", "day", "hour") and argument:
+        return function, argument
+    if function in ("bucket", "truncate") and (sized := re.fullmatch(r"([1-9]\d{0,8})\s*,\s*(.+)", argument)):
+        return f"{function}[{sized[1]}]", sized[2]
+    raise ValueError(
+        f"{text!r} must be a column, or one of year(column), month(column), day(column), hour(column), "
+        "bucket(n, column), truncate(n, column), identity(column)"
+    )
+
+
+def _partition(text: str) -> str:
+    parse_partition(text)
+    return text
+
+
 Name = Annotated[str, Field(min_length=1)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Capture = Literal["log", "compare"]
@@ -63,7 +83,7 @@ class TableOptions(BaseModel):
     column_names: dict[Name, Name] = Field(default_factory=dict)
     key: tuple[Name, ...] | None = None
     types: dict[Name, Annotated[str, AfterValidator(_type)]] = Field(default_factory=dict)
-    partition_by: tuple[Name, ...] = ()
+    partition_by: tuple[Annotated[Name, AfterValidator(_partition)], ...] = ()
     capture: Capture | None = None
 
     @model_validator(mode="after")
@@ -74,14 +94,23 @@ class TableOptions(BaseModel):
             raise ValueError("key names a column twice")
         if len(set(self.column_names.values())) != len(self.column_names):
             raise ValueError("column_names gives two columns the same name")
-        if self.partition_by:
-            raise ValueError("partition_by is not supported in this version; leave it out")
+        if both := set(self.exclude_columns) & {column for _, column in self.partitions}:
+            raise ValueError(f"partition_by and exclude_columns both name {', '.join(sorted(both))}")
+        # Iceberg takes one transform of time for a column.
+        kinds = [("time" if how in ("year", "month", "day", "hour") else how, name) for how, name in self.partitions]
+        if len(set(kinds)) != len(kinds):
+            raise ValueError("partition_by uses a column twice in the same way")
         return self
+
+    @property
+    def partitions(self) -> list[tuple[str, str]]:
+        return [parse_partition(text) for text in self.partition_by]
 
     @property
     def columns(self) -> list[str]:
         """Every source column that these options name."""
-        return list(dict.fromkeys([*self.exclude_columns, *self.column_names, *(self.key or ()), *self.types]))
+        named = [*self.exclude_columns, *self.column_names, *(self.key or ()), *self.types]
+        return list(dict.fromkeys([*named, *(column for _, column in self.partitions)]))
 
 
 class Subscription(BaseModel):
@@ -108,6 +137,6 @@ class Subscription(BaseModel):
     def _consistent(self) -> Self:
         if self.source_conn_id == self.target_conn_id and not self.target_schema:
             raise ValueError("source_conn_id and target_conn_id are the same, so target_schema must be given")
-        if self.publication:
-            raise ValueError("publication is not supported in this version; leave it out to read through test_decoding")
+        if self.publication and self.capture == "compare":
+            raise ValueError("publication is for reading the log, which capture='compare' does not do")
         return self

@@ -123,7 +123,7 @@ class SqlTarget(Target):
         if reshape.written:
             return [*self.script(opening(reshape)).before, *reshape.written]
         script = self.script(reshape)
-        return [*script.before, *script.after]
+        return [*script.before, *script.after, *reshape.appended]
 
     def _stamps(self, schema: str) -> str:
         return name_of(Place(schema, STAMPS))
@@ -222,6 +222,7 @@ class SqlTarget(Target):
             else:
                 written = self._match_multiset(write) if write.whole else Written()
         self.run_ddl(script.after, layout.place)
+        self._run_as_written(write.reshape.appended, write.reshape)
         if write.count is not None:
             write.require_count(self._count(table))
         if staging:
@@ -237,18 +238,22 @@ class SqlTarget(Target):
         """Run a person's statements in place of ours, and return what is left to run."""
         reshape, place = write.reshape, write.reshape.after.place
         self.run_ddl(self.script(opening(reshape)).before, place)
-        try:
-            # Inside `reading`, so that the driver's error becomes ours here, where its file is known.
-            with self.reading(place):
-                self.run_ddl(reshape.written, place)
-        except Trouble as trouble:
-            raise Trouble(f"{reshape.written_in}: {trouble.cause}", f"Correct the file. Or: {trouble.remedy}") from None
+        self._run_as_written(reshape.written, reshape)
         described = self.describe(place)
         assert described is not None
         rest = closing(reshape, described.layout)
         for slot in () if write.whole or write.staged else reshape.added:
             self._fill(name_of(place), slot, reshape.fills.get(slot.id))
         return self.script(rest)
+
+    def _run_as_written(self, statements: Sequence[str], reshape: Reshape) -> None:
+        try:
+            for statement in statements:
+                # Inside `reading`, so that the driver's error becomes ours here, where its file is known.
+                with self.reading(reshape.after.place):
+                    self.execute(statement)
+        except Trouble as trouble:
+            raise Trouble(f"{reshape.written_in}: {trouble.cause}", f"Correct the file. Or: {trouble.remedy}") from None
 
     def _fill(self, table: str, slot: Slot, text: str | None) -> None:
         """Old rows take the source's value, whatever default the column was added with."""

@@ -1,0 +1,28 @@
+"""Finding what the schema archive holds for a table, under any of the names that it has had."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from airflow_ddl_provider.archive.folder import Archive
+from airflow_ddl_provider.ledger.records import Record
+from airflow_ddl_provider.model.archive import Sheet
+from airflow_ddl_provider.model.schema import Table
+from airflow_ddl_provider.model.subscription import Subscription
+
+
+class Sheets:
+    def __init__(self, subscription: Subscription, tables: Iterable[Table]) -> None:
+        self.subscription, self.tables = subscription, {table.full_name: table for table in tables}
+        folder = subscription.schema_archive_dir
+        self.archive = Archive(folder, self.tables.values()) if folder else None
+
+    def of(self, record: Record | None, table: Table) -> Sheet:
+        if self.archive is None:
+            return Sheet()
+        earlier = [name for name in reversed(record.former_names) if name not in self.tables] if record else []
+        former = [replace(table, schema=name.partition(".")[0], name=name.partition(".")[2]) for name in earlier]
+        options = self.subscription.overrides.get((record and record.lineage.options) or table.full_name)
+        aliases = [options.target_name] if options and options.target_name else []
+        return self.archive.sheet(table, former, aliases)
