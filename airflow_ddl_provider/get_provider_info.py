@@ -37,5 +37,7 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "airflow-ddl-provider",
         "name": "DDL",
         "description": "Keeps copies of database tables right while the source's schema changes.",
+        "cli": ["airflow_ddl_provider.cli.airflow_commands"],
+        "extra-links": ["airflow_ddl_provider.operators.links.ReplicationLink"],
         "config": {SECTION: {"description": "Settings of airflow-ddl-provider.", "options": options}},
     }

@@ -1,0 +1,208 @@
+"""One function per command. Each returns whether all is well, and raises a Problem if it could not do its work."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Callable, Collection
+from contextlib import closing
+from dataclasses import asdict
+from functools import partial
+
+from rich.console import RenderableType
+from rich.progress import TaskID
+
+from airflow_ddl_provider.cli import showing
+from airflow_ddl_provider.cli.finding import find, recorded
+from airflow_ddl_provider.cli.terminal import Terminal, text
+from airflow_ddl_provider.engine.cycle import TableChange
+from airflow_ddl_provider.engine.loads import RangeRef
+from airflow_ddl_provider.engine.requests import select
+from airflow_ddl_provider.hooks import SubscriptionHook
+from airflow_ddl_provider.hooks.connections import open_ledger
+from airflow_ddl_provider.ledger.records import RangeResult, Record, Verb
+from airflow_ddl_provider.model.errors import Refused
+from airflow_ddl_provider.model.states import State
+from airflow_ddl_provider.ui.words import counted
+
+
+def _hook(arguments: Namespace) -> SubscriptionHook:
+    return SubscriptionHook(find(arguments.subscription))
+
+
+def _records(hook: SubscriptionHook, tables: list[str]) -> list[Record]:
+    with closing(open_ledger()) as ledger:
+        return select(ledger.preview(hook.subscription.name), tables)
+
+
+def _names(records: Collection[Record]) -> list[str]:
+    return [record.name for record in records]
+
+
+def status(arguments: Namespace, terminal: Terminal) -> bool:
+    subscriptions = [find(arguments.subscription)] if arguments.subscription else list(recorded().values())
+    data, shown = [], []
+    for subscription in subscriptions:
+        statuses = SubscriptionHook(subscription).status()
+        data += showing.status_data(subscription, statuses)
+        shown += ["", *showing.status_text(subscription, statuses)]
+    terminal.result(
+        data, *(shown[1:] or [text("The ledger has no subscription yet. One appears with its first cycle.")])
+    )
+    return all(table["healthy"] for table in data)
+
+
+def plan(arguments: Namespace, terminal: Terminal) -> bool:
+    plans = _hook(arguments).plan()
+    shown = [showing.plan_text(plan) for plan in plans] or [text("No table needs more than its changed rows.")]
+    terminal.result([showing.plan_data(plan) for plan in plans], *shown)
+    return not (plans and arguments.exit_code)
+
+
+def check(arguments: Namespace, terminal: Terminal) -> bool:
+    problems = _hook(arguments).check()
+    shown = [text(problem.cause, "red") + text(f"\n  {problem.remedy}", "default") for problem in problems]
+    data = [{"cause": problem.cause, "remedy": problem.remedy} for problem in problems]
+    terminal.result(data, *(shown or [text("Nothing is missing.", "green")]))
+    return not problems
+
+
+def sync(arguments: Namespace, terminal: Terminal) -> bool:
+    hook = _hook(arguments)
+    return _copy(hook, terminal, hook.sync)
+
+
+def reload(arguments: Namespace, terminal: Terminal) -> bool:
+    hook = _hook(arguments)
+    names = hook.request(Verb.RELOAD, arguments.tables)
+    return _copy(hook, terminal, partial(hook.sync, only=names), names)
+
+
+def _copy(
+    hook: SubscriptionHook, terminal: Terminal, work: Callable[..., list[TableChange]], only: Collection[str] = ()
+) -> bool:
+    """Run cycles under a progress bar, and tell what they did."""
+    subscription, name = hook.subscription, hook.subscription.name
+    bars: dict[str, TaskID] = {}
+    with closing(open_ledger()) as ledger, terminal.progress() as progress:
+        last = max((event.id or 0 for event in ledger.events(name)), default=0)
+        progress.add_task(f"Syncing {name}", total=None)
+
+        def advance(ref: RangeRef, _: RangeResult | None) -> None:
+            ranges = ledger.ranges(ref.load_id).values()
+            if ref.table not in bars:
+                bars[ref.table] = progress.add_task(f"Loading {text(ref.table)}")
+            staged = sum(result is not None and result.receipt is not None for result in ranges)
+            progress.update(bars[ref.table], total=len(ranges), completed=staged, refresh=True)
+
+        changes = work(progress=advance)
+        events = ledger.events(name, after=last)
+    statuses = [status for status in hook.status() if not only or status.table in only]
+    shown: list[RenderableType] = [
+        text(f"{event.table or name}: {event.message}", showing.SEVERITY_STYLES[event.severity])
+        for event in events
+        if event.kind != "state"
+    ]
+    shown += [text(f"{c.table}: {counted(c.written, 'row')} written, {c.deleted:,} deleted.") for c in changes]
+    tables = showing.status_data(subscription, statuses)
+    data = {"changes": changes, "events": events, "tables": tables}
+    terminal.result(data, *(shown or [text("Nothing was written.")]), "", *showing.status_text(subscription, statuses))
+    # A table that waits for a person is no failure of a cycle, but it is of a reload, which did not happen.
+    unfinished = [s for s in statuses if s.state != State.ACTIVE] if only else []
+    hindered = [s for s in statuses if s.state in (State.ACTIVE, State.LOAD_PENDING) and s.cause]
+    return all(table["healthy"] for table in tables) and not unfinished and not hindered
+
+
+def _done(terminal: Terminal, tables: list[str], words: str) -> bool:
+    terminal.result({"tables": tables}, *(text(f"{table}: {words}") for table in tables))
+    return True
+
+
+def suspend(arguments: Namespace, terminal: Terminal) -> bool:
+    hook = _hook(arguments)
+    hook.suspend(arguments.tables)
+    return _done(terminal, _names([r for r in _records(hook, arguments.tables) if r.paused]), "suspended.")
+
+
+def resume(arguments: Namespace, terminal: Terminal) -> bool:
+    hook = _hook(arguments)
+    paused = _names([record for record in _records(hook, arguments.tables) if record.paused])
+    if not paused:
+        terminal.result({"tables": []}, text("None of these tables is suspended."))
+        return True
+    return _done(terminal, hook.request(Verb.RESUME, paused), "resumes with the next cycle.")
+
+
+def _decide(arguments: Namespace, terminal: Terminal, verb: Verb, ask: bool) -> list[str]:
+    hook = _hook(arguments)
+    records = _records(hook, arguments.tables)
+    plans = {r.name: r.plan for r in records if r.plan and r.state == State.AWAITING_APPROVAL}
+    if not plans:
+        raise Refused(f"No plan of {', '.join(arguments.tables)} waits for approval.", "`status` shows which do.")
+    if ask:
+        terminal.confirm(f"Approve {counted(len(plans), 'plan')}?", *map(showing.plan_text, plans.values()))
+    digests = {name: (arguments.digest or plan.digest).strip().lower() for name, plan in plans.items()}
+    return hook.request(verb, list(plans), digests=digests)
+
+
+def approve(arguments: Namespace, terminal: Terminal) -> bool:
+    tables = _decide(arguments, terminal, Verb.APPROVE, ask=not (arguments.yes or arguments.digest))
+    return _done(terminal, tables, "approved. The plan runs with the next cycle.")
+
+
+def reject(arguments: Namespace, terminal: Terminal) -> bool:
+    tables = _decide(arguments, terminal, Verb.REJECT, ask=False)
+    return _done(terminal, tables, "rejected. The table is suspended until it is resumed.")
+
+
+def verify(arguments: Namespace, terminal: Terminal) -> bool:
+    hook = _hook(arguments)
+    with terminal.progress() as progress:
+        progress.add_task(f"Verifying {hook.subscription.name}", total=None)
+        outcomes = hook.verify(arguments.tables or None, repair=arguments.repair)
+    shown = [showing.verification_text(outcome) for outcome in outcomes] or [text("There is no table to compare.")]
+    terminal.result([{**asdict(outcome), "ok": outcome.ok} for outcome in outcomes], *shown)
+    return bool(outcomes) and all(outcome.ok or outcome.repaired for outcome in outcomes)
+
+
+def events(arguments: Namespace, terminal: Terminal) -> bool:
+    hook = _hook(arguments)
+    if arguments.tables:
+        # By the table's id, so that its history under earlier names comes too.
+        uids = [record.uid for record in _records(hook, arguments.tables)]
+        with closing(open_ledger()) as ledger:
+            found = [event for uid in uids for event in ledger.events(hook.subscription.name, uid)]
+    else:
+        found = hook.events()
+    latest = sorted(found, key=lambda event: event.id or 0)[-arguments.last :]
+    terminal.result(latest, showing.events_text(latest) if latest else text("There is no event."))
+    return True
+
+
+def purge(arguments: Namespace, terminal: Terminal) -> bool:
+    hook = _hook(arguments)
+    stamps = {record.name: record.stamp for record in _records(hook, arguments.tables) if record.stamp}
+    if not stamps:
+        raise Refused(f"{', '.join(arguments.tables)} has no target table yet, so there is nothing to purge.")
+    if not arguments.yes:
+        losses = []
+        for stamp in stamps.values():
+            columns = [f"the kept column {slot.name}" for slot in stamp.layout.kept if not slot.foreign]
+            lost = [*columns, *(f"the copy {aside}" for aside in stamp.asides), "every earlier version"]
+            losses.append(text(f"{stamp.layout.place} loses {', '.join(lost)}."))
+        terminal.confirm("Erase these for good?", *losses)
+    hook.purge(list(stamps))
+    return _done(terminal, list(stamps), "purged.")
+
+
+def teardown(arguments: Namespace, terminal: Terminal) -> bool:
+    hook = _hook(arguments)
+    name = hook.subscription.name
+    if not arguments.yes:
+        warning = (
+            f"This releases the source's log, and erases the states and the history of {name}. Its target tables stay. "
+            "Remove its DAGs first, or their next cycle starts it again and reloads every table."
+        )
+        terminal.confirm(f"Tear down {name}?", text(warning))
+    hook.teardown()
+    terminal.result({"subscription": name}, text(f"{name} is torn down. Its target tables stay."))
+    return True

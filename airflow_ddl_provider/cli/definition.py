@@ -1,0 +1,134 @@
+"""The commands and their options. Every `airflow` command imports this module, so it imports nothing heavy."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+SUMMARY = "Keep copies of tables right while their schemas change"
+
+
+class Option:
+    """The arguments of `add_argument`."""
+
+    def __init__(self, *flags: str, **settings: Any) -> None:
+        self.flags, self.settings = flags, settings
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    help: str
+    options: tuple[Option, ...]
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _switch(*flags: str, help: str) -> Option:
+    return Option(*flags, action="store_true", help=help)
+
+
+_WHICH = "a subscription's name, or the Python file that defines it: FILE.py or FILE.py:NAME"
+_NAMES = "schema.table, or a wildcard in quotes"
+_SUBSCRIPTION = Option("subscription", metavar="SUBSCRIPTION", help=_WHICH)
+_TABLES = Option("tables", nargs="+", metavar="TABLE", help=_NAMES)
+_ANY_TABLES = Option("tables", nargs="*", metavar="TABLE", help=f"{_NAMES} (default: all)")
+_YES = _switch("-y", "--yes", help="do not ask for confirmation")
+_DIGEST = Option("--digest", help="act only if the waiting plan is the one with this digest, as `plan` prints it")
+_OUTPUT = (
+    _switch("--json", help="print one JSON document"),
+    _switch("-v", "--verbose", help="log each step to standard error"),
+)
+
+
+def _command(name: str, help: str, *options: Option) -> Command:
+    return Command(name, help, (_SUBSCRIPTION, *options, *_OUTPUT))
+
+
+COMMANDS = (
+    Command(
+        "status",
+        "Show each table's state and lag, those in trouble first",
+        (Option("subscription", nargs="?", metavar="SUBSCRIPTION", help=f"{_WHICH} (default: all)"), *_OUTPUT),
+    ),
+    _command(
+        "plan",
+        "Show what the next cycle would do, and change nothing",
+        _switch("--exit-code", help="exit with 1 if any table needs more than its changed rows"),
+    ),
+    _command("check", "Find what is missing in the source and the target, and say what mends it"),
+    _command("sync", "Run one cycle here, with every load that is owed"),
+    _command("reload", "Load tables again, here and now", _TABLES),
+    _command("suspend", "Pause tables; their changes are still gathered", _TABLES),
+    _command("resume", "Let suspended tables catch up in the next cycle", _TABLES),
+    _command("approve", "Show the waiting plans, and let them run in the next cycle", _TABLES, _DIGEST, _YES),
+    _command("reject", "Refuse the waiting plans, which suspends their tables", _TABLES, _DIGEST),
+    _command(
+        "verify",
+        "Compare source and target row by row",
+        _ANY_TABLES,
+        _switch("--repair", help="also mend the rows that differ"),
+    ),
+    _command(
+        "events",
+        "Show the history, oldest first",
+        _ANY_TABLES,
+        Option("--last", type=_positive, default=50, metavar="N", help="how many events to show (default: 50)"),
+    ),
+    _command("purge", "Erase the kept columns, copies and earlier versions of tables", _TABLES, _YES),
+    _command("teardown", "Release the source's log and forget the subscription; the target tables stay", _YES),
+    Command(
+        "demo",
+        "Watch a small shop's tables follow their migrations; needs no set-up",
+        (
+            _switch("--serve", help="leave an Airflow running on this machine, with tables in several states"),
+            Option("--port", type=_positive, default=8080, help="the port for --serve (default: 8080)"),
+            Option("--dir", metavar="FOLDER", help="work in this new or empty folder, and keep it afterwards"),
+        ),
+    ),
+)
+
+
+def _execute(name: str, arguments: argparse.Namespace) -> NoReturn:
+    if name == "demo":
+        from airflow_ddl_provider.demo import launch
+
+        launch(arguments.dir, arguments.port if arguments.serve else None)
+    from airflow_ddl_provider.cli.running import run
+
+    sys.exit(run(name, arguments))
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    parser = argparse.ArgumentParser(prog="airflow-ddl", description=f"{SUMMARY}.")
+    subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        subparser = subparsers.add_parser(command.name, help=command.help, description=f"{command.help}.")
+        for option in command.options:
+            subparser.add_argument(*option.flags, **option.settings)
+    arguments = parser.parse_args(argv)
+    _execute(arguments.command, arguments)
+
+
+def airflow_commands() -> list[Any]:
+    """The same commands, as the group `airflow ddl`."""
+    from airflow.cli.cli_config import ActionCommand, Arg, GroupCommand
+
+    actions = [
+        ActionCommand(
+            name=command.name,
+            help=command.help,
+            func=partial(_execute, command.name),
+            args=[Arg(option.flags, **option.settings) for option in command.options],
+        )
+        for command in COMMANDS
+    ]
+    return [GroupCommand(name="ddl", help=SUMMARY, subcommands=actions)]

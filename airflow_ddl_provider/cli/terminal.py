@@ -1,0 +1,75 @@
+"""Printing for people, or one JSON document for scripts; progress; confirmation."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from pydantic_core import to_json
+from rich.console import Console, RenderableType
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from airflow_ddl_provider.model.errors import Problem, Refused
+
+_UNWRAPPED = 10_000
+
+
+def text(words: object, style: str = "") -> Text:
+    """Names come from databases, so neither rich's markup nor a terminal's escape codes may act."""
+    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(words)), style)
+
+
+def grid(headings: Sequence[str], rows: Iterable[Sequence[Text]]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    return table
+
+
+class Terminal:
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        # In a pipe, one table is one line.
+        self._out = Console(file=sys.stdout, width=None if sys.stdout.isatty() else _UNWRAPPED)
+        self._aside = Console(file=sys.stderr, soft_wrap=True)
+
+    def result(self, data: object, *shown: RenderableType) -> None:
+        if self._as_json:
+            print(to_json(data, indent=2).decode(), file=self._out.file)
+            return
+        with self._out.capture() as captured:
+            for part in shown:
+                self._out.print(part)
+        for line in captured.get().splitlines():
+            print(line.rstrip(), file=self._out.file)
+
+    def failure(self, problem: Problem) -> None:
+        self._aside.print(text(problem, "red"))
+        self.result({"error": {"cause": problem.cause, "remedy": problem.remedy}})
+
+    def confirm(self, question: str, *shown: Text) -> None:
+        """Returns only if a person says yes."""
+        for part in shown:
+            self._aside.print(part)
+        if not sys.stdin.isatty():
+            raise Refused(f"Nothing was done: there is no terminal on which to ask. {question}", "If so, add --yes.")
+        self._aside.print(text(f"{question} [y/N] ", "bold"), end="")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise Refused("Nothing was done.")
+
+    @contextmanager
+    def progress(self) -> Iterator[Progress]:
+        columns = (
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+        )
+        with Progress(*columns, console=self._aside, transient=True, disable=not self._aside.is_terminal) as progress:
+            yield progress

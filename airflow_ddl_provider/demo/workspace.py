@@ -1,0 +1,61 @@
+"""The demo's folder, which is also its AIRFLOW_HOME, and the environment that confines Airflow to it."""
+
+from __future__ import annotations
+
+import json
+import os
+import runpy
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from airflow_ddl_provider.model.errors import SetupError
+
+_THE_USERS_OWN = ("AIRFLOW_", "_AIRFLOW_", "PYICEBERG_")
+
+
+class Workspace:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.expanduser().resolve()
+        self.shop = self.folder / "shop.db"
+        self.log = self.folder / "airflow.log"
+        self.dag_file = self.folder / "dags" / "shop.py"
+
+    def create(self) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if any(self.folder.iterdir()):
+                raise SetupError(f"{self.folder} is not empty.", "Give --dir a new or empty folder.")
+            self.dag_file.parent.mkdir()
+        except OSError as error:
+            raise SetupError(f"{self.folder} cannot be used: {error.strerror}.", "Give --dir another.") from None
+        shutil.copyfile(Path(__file__).with_name("shop_dag.py"), self.dag_file)
+        for name in [name for name in os.environ if name.startswith(_THE_USERS_OWN)]:
+            del os.environ[name]
+        lake = {
+            "conn_type": "iceberg",
+            "host": f"sqlite:///{self.folder / 'catalog.db'}",
+            "extra": {"type": "sql", "warehouse": f"file://{self.folder / 'lake'}"},
+        }
+        os.environ.update(
+            AIRFLOW_HOME=str(self.folder),
+            AIRFLOW_CONN_DEMO_SHOP=json.dumps({"conn_type": "sqlite", "host": str(self.shop)}),
+            AIRFLOW_CONN_DEMO_LAKE=json.dumps(lake),
+        )
+        configure({"core": {"load_examples": False}, "openlineage": {"disabled": True}})
+
+    def sql(self, script: str) -> None:
+        with closing(sqlite3.connect(self.shop, timeout=60)) as connection:
+            connection.executescript(script)
+
+    def load_dag_file(self) -> dict[str, Any]:
+        """The DAG file's variables."""
+        return runpy.run_path(str(self.dag_file))
+
+
+def configure(sections: dict[str, dict[str, object]]) -> None:
+    """Set options of Airflow, for this process and those that it starts."""
+    for section, options in sections.items():
+        os.environ.update({f"AIRFLOW__{section}__{name}".upper(): str(value) for name, value in options.items()})

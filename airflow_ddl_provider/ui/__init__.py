@@ -1,0 +1,1 @@
+"""The Replication page inside Airflow's UI."""
