@@ -171,3 +171,4 @@ class Cycle:
                 place, reshaped = step.write.reshape.after.place, bool(plan.statements)
                 change = TableChange(record.name, place.schema, place.name, written.written, written.deleted, reshaped)
                 self.report.changes.append(change)
+                self.book.changed(record)

@@ -76,6 +76,7 @@ def locate(context: Context, book: Book, record: Record, default: Place) -> Foun
     elif record.writing and stamp.table_uid == record.uid and stamp.parent == (known and known.token):
         book.tell(record, "recovered", "A commit that the ledger had not heard of was found in the target.")
         committed(book, record, stamp, None)
+        book.changed(record)
         raise Retry(f"The ledger has caught up with {found.layout.place}.")
     else:
         _adopt(book, record, found, stamp)

@@ -149,6 +149,11 @@ class Book:
                 t.records.update().where(t.records.c.uid.in_(chunk)).values(synced_at=at.timestamp())
             )
 
+    def changed(self, record: Record) -> None:
+        """Note a commit that readers can see, until `Ledger.claim_changed` hands it on."""
+        oldest = sa.func.coalesce(t.records.c.changed_at, time.time())
+        self._statements.append(t.records.update().where(t.records.c.uid == record.uid).values(changed_at=oldest))
+
     def add_sample(self, record: Record, rows: int) -> None:
         at = time.time()
         synced_at = sa.select(t.records.c.synced_at).where(t.records.c.uid == record.uid).scalar_subquery()

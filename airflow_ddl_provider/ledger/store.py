@@ -102,6 +102,21 @@ class Ledger:
             claim = t.subscriptions.update().where(row.name == subscription, row.notified < event_id)
             return connection.execute(claim.values(notified=event_id)).rowcount == 1
 
+    def claim_changed(self, subscription: str, most: int) -> list[TableStatus]:
+        """Tables whose copies have changed since they were last claimed, the longest waiting first."""
+        row = t.records.c
+        waiting = row.subscription == subscription, row.changed_at.is_not(None), row.status.is_not(None)
+        claim = t.records.update().where(*waiting).values(changed_at=None)
+        with self.database.transaction() as connection:
+            found = connection.execute(
+                sa.select(row.uid, row.status).where(*waiting).order_by(row.changed_at).limit(most)
+            ).all()
+            return [
+                from_json(TableStatus, text)
+                for uid, text in found
+                if connection.execute(claim.where(row.uid == uid)).rowcount
+            ]
+
     def samples(self, table_uid: str, last: int = 100) -> list[Sample]:
         """Oldest first."""
         row = t.samples.c

@@ -1,1 +1,1 @@
-"""PostgreSQL as a source: changed keys from a `test_decoding` slot, rows by COPY."""
+"""PostgreSQL as a source: changed keys from a logical slot, rows by COPY."""

@@ -16,6 +16,7 @@ from psycopg.rows import namedtuple_row
 from airflow_ddl_provider.drivers.postgres import Connection
 from airflow_ddl_provider.model.schema import Column, Table, Trait
 from airflow_ddl_provider.model.types import Kind
+from airflow_ddl_provider.sources.postgres.publication import Publication
 from airflow_ddl_provider.sources.postgres.types import Types
 
 _UNLOGGED_KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
@@ -54,7 +55,7 @@ _COLUMNS = """
 SELECT a.attrelid, a.attnum, a.attname, a.atttypid, format_type(a.atttypid, a.atttypmod) AS spelling,
     a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint k WHERE k.conrelid = a.attrelid AND k.contype = 'n'
         AND NOT k.convalidated AND k.conkey[1] = a.attnum) AS not_null,
-    a.xmin::text AS xmin, d.description,
+    a.xmin::text AS xmin, d.description, a.attgenerated <> '' AS generated,
     CASE WHEN a.attgenerated = 'v' THEN
         (SELECT oid FROM pg_attrdef WHERE adrelid = a.attrelid AND adnum = a.attnum) END AS expression
 FROM pg_attribute a
@@ -95,7 +96,7 @@ def listing(connection: Connection, database: str) -> list[Table]:
     ]
 
 
-def describe(connection: Connection, database: str, oids: Sequence[int]) -> list[Table]:
+def describe(connection: Connection, database: str, oids: Sequence[int], publication: str | None) -> list[Table]:
     def grouped(query: str) -> dict[int, list[Any]]:
         groups = defaultdict(list)
         for row in connection.cursor(row_factory=namedtuple_row).execute(query, {"oids": list(oids)}):
@@ -104,13 +105,25 @@ def describe(connection: Connection, database: str, oids: Sequence[int]) -> list
 
     relations, columns, constraints = grouped(_RELATIONS), grouped(_COLUMNS), grouped(_CONSTRAINTS)
     types = Types(connection, {column.atttypid for group in columns.values() for column in group})
-    return [
-        replace(
-            _table(f"{database}/{oid}", tree, columns[oid], types),
-            constraints=tuple(constraint.text for constraint in constraints[oid]),
-        )
-        for oid, tree in relations.items()
-    ]
+    published = Publication.read(connection, publication) if publication else None
+    tables = []
+    for oid, tree in relations.items():
+        table = _table(f"{database}/{oid}", tree, columns[oid], types)
+        table = replace(table, constraints=tuple(constraint.text for constraint in constraints[oid]))
+        tables.append(_as_published(table, tree, columns[oid], published) if published else table)
+    return tables
+
+
+def _as_published(table: Table, tree: Sequence[Any], attributes: Sequence[Any], publication: Publication) -> Table:
+    root = next(relation for relation in tree if relation.oid == relation.root)
+    generated = {str(attribute.attnum) for attribute in attributes if attribute.generated}
+    facts = {"published": publication.membership(root), "relations": [relation.oid for relation in tree]}
+    return replace(
+        table,
+        logged=tuple(id_ for id_ in table.logged if id_ not in generated),
+        unlogged=table.unlogged or publication.gap(root, tree),
+        facts=table.facts | facts,
+    )
 
 
 def _table(id_: str, tree: Sequence[Any], attributes: Sequence[Any], types: Types) -> Table:

@@ -18,6 +18,8 @@ def doubts(before: Table, now: Table) -> list[Note]:
         for column in now.columns
         if not before.facts["forms"].get(column.id, {}).items() <= forms.get(column.id, {}).items()
     ]
+    if before.facts.get("published") != now.facts.get("published"):
+        return [Note(Doubt.RELOAD, "the publication was altered, and may have left the table out for a time")]
     old, new = before.facts["leaves"], now.facts["leaves"]
     intact = {oid for oid in old.keys() & new.keys() if not _break(old[oid], new[oid])}
     if now.facts["kind"] != "p":

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 import psycopg
 import pyarrow as pa
@@ -15,7 +15,7 @@ from airflow_ddl_provider.model.schema import Doubt, Table
 from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.sources.base import Note, Piece, Position
 from airflow_ddl_provider.sources.postgres import decoding, fingerprint
-from airflow_ddl_provider.sources.postgres.slot import PEEK_FAILURES, Slot
+from airflow_ddl_provider.sources.postgres.slot import PEEK_FAILURES, TEMP_FILE_LIMIT, Slot
 
 PIECE_ENTRIES = 250_000
 """The server gathers a whole peek in temporary files before it sends any of it."""
@@ -40,6 +40,10 @@ class Visibility:
         return xid < self.xmax and xid not in self.running
 
 
+_UNREADABLE = Note(Doubt.RELOAD, "a log entry did not show its row's key")
+_RECOUNT = Note(Doubt.RECOUNT)
+
+
 @dataclass
 class Watch:
     """Gathers one table's keys."""
@@ -60,6 +64,14 @@ class Watch:
         # The replica identity may have been switched off and on again, which hides the old key of an UPDATE.
         self.recount = fingerprint.moved(self.before, self.table, "class_xmin")
 
+    def add(self, keys: list[decoding.Key] | None, is_update: bool) -> None:
+        if self.instead or keys is None:
+            self.notes.add(self.instead or _UNREADABLE)
+            return
+        self.keys += keys
+        if is_update and self.recount:
+            self.notes.add(_RECOUNT)
+
     def take(self) -> tuple[pa.Table | None, list[Note]]:
         keys, notes = None, list(self.notes)
         if self.keys:
@@ -69,11 +81,13 @@ class Watch:
         return keys, notes
 
 
-_UNREADABLE = Note(Doubt.RELOAD, "a log entry did not show its row's key")
-_RECOUNT = Note(Doubt.RECOUNT)
+class Mark(Enum):
+    BEGIN = auto()
+    BETWEEN = auto()
+    """No transaction is half read here, so reading can go on from this entry."""
 
 
-class LogReader:
+class LogReader(ABC):
     """Each transaction is read once: in the cycle whose snapshot is the first to see it."""
 
     def __init__(self, slot: Slot, snapshot: str, position: Position, watched: Sequence[tuple[Table, Table]]) -> None:
@@ -84,19 +98,16 @@ class LogReader:
         self.marker = slot.mark()
         self.position: Position = position | {"marker": vars(self.marker)}
         self.watches = [Watch(before, table) for before, table in watched]
-        # Renaming a schema locks no table, so a transaction that is open now may have logged the old name.
-        if any(fingerprint.moved(before, table, "schema_xmin") for before, table in watched):
-            self.position["loose_until"] = self.marker.xid
-        self.loose = self.position["loose_until"] >= (self.earlier.xmin if self.earlier else 1)
-        self.by_name: dict[tuple[bytes, bytes], list[Watch]] = defaultdict(list)
-        for watch in self.watches:
-            for leaf in watch.table.facts["leaves"].values():
-                self.by_name[self._name(leaf["schema"].encode(), leaf["name"].encode())].append(watch)
         self.blocked = False
         """A transaction that the snapshot cannot see has been met. The position must stay before it."""
 
-    def _name(self, schema: bytes, table: bytes) -> tuple[bytes, bytes]:
-        return b"" if self.loose else schema, table
+    @abstractmethod
+    def data(self) -> str:
+        """The expression that gives an entry."""
+
+    @abstractmethod
+    def gather(self, entry: bytes, wanted: bool) -> int | Mark | None:
+        """Take a change's keys, if they are `wanted`, and return how many. Or say what else the entry is."""
 
     def pieces(self) -> Iterator[Piece]:
         limit: int | None = PIECE_ENTRIES
@@ -108,7 +119,7 @@ class LogReader:
             except psycopg.Error as error:
                 if error.sqlstate not in PEEK_FAILURES:
                     raise
-                if limit is None or limit == 1 or error.sqlstate == "54000":
+                if limit is None or limit == 1 or error.sqlstate != TEMP_FILE_LIMIT:
                     self.slot.drop()
                     raise Retry(
                         f"The source cannot decode its own log ({error.diag.message_primary}), so we left it behind.",
@@ -131,48 +142,26 @@ class LogReader:
         return Piece(dict(self.position), keys, {id_: notes for id_, (_, notes) in taken.items() if notes}, last)
 
     def _peek(self, limit: int | None) -> Generator[Piece, None, int]:
-        connection = self.slot.connection
-        data = "data"
-        if connection.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
-            data = "convert(data, getdatabaseencoding(), 'UTF8')"
         statement = (
-            "COPY (SELECT (lsn - '0/0')::int8, xid::text::int8, "
-            f"CASE WHEN substr(data, 1, 6) = 'table ' THEN {data} ELSE substr(data, 1, 25) END "
+            f"COPY (SELECT (lsn - '0/0')::int8, xid::text::int8, {self.data()} "
             f"FROM {self.slot.peek(self.marker.lsn, limit)}) TO STDOUT (FORMAT binary)"
         )
-        entries, gathered, reached, wanted = 0, 0, self.position["lsn"], False
-        routes: dict[tuple[bytes, bytes], list[Watch]] = {}
-        with connection.cursor().copy(statement.encode()) as copy:
+        entries, gathered, reached, wanted, gather = 0, 0, self.position["lsn"], False, self.gather
+        with self.slot.connection.cursor().copy(statement.encode()) as copy:
             copy.set_types(["int8", "int8", "bytea"])
             for lsn, xid, entry in copy.rows():
                 entries += 1
-                if start := decoding.head(entry):
-                    if wanted:
-                        name = start[1], start[2]
-                        if name not in routes:
-                            routes[name] = self.by_name.get(self._name(*map(decoding.unquoted, name)), [])
-                        for watch in routes[name]:
-                            _gather(watch, entry, start)
-                            gathered += 1
-                        if gathered >= 2 * PIECE_ENTRIES:
-                            gathered = 0
-                            yield self._piece()
-                elif entry == b"BEGIN":
+                outcome = gather(entry, wanted)
+                if type(outcome) is int:
+                    gathered += outcome
+                    if gathered >= 2 * PIECE_ENTRIES:
+                        gathered = 0
+                        yield self._piece()
+                elif outcome is Mark.BEGIN:
                     visible = self.now.sees(xid)
                     self.blocked |= not visible
                     wanted = visible and not (self.earlier and self.earlier.sees(xid))
-                elif not self.blocked and (entry == b"COMMIT" or entry == b"message: transactional: 0"):
+                elif outcome is Mark.BETWEEN and not self.blocked:
                     reached = max(reached, lsn)
         self.position["lsn"] = reached
         return entries
-
-
-def _gather(watch: Watch, entry: bytes, start: re.Match[bytes]) -> None:
-    if watch.instead:
-        watch.notes.add(watch.instead)
-    elif (keys := decoding.keys(entry, start, watch.columns)) is None:
-        watch.notes.add(_UNREADABLE)
-    else:
-        watch.keys += keys
-        if watch.recount and start[3] == b"UPDATE":
-            watch.notes.add(_RECOUNT)

@@ -13,10 +13,11 @@ from airflow_ddl_provider.drivers import literal, quote
 from airflow_ddl_provider.drivers.postgres import Connection
 from airflow_ddl_provider.model.errors import Problem, Retry, SetupError
 from airflow_ddl_provider.sources.base import Position
+from airflow_ddl_provider.sources.postgres.publication import Publication
 
-PLUGIN = "test_decoding"
-PEEK_FAILURES = ("54000", "53400")
-"""A value too large to decode, and temp_file_limit: the same peek would fail for ever."""
+TEMP_FILE_LIMIT = "53400"
+PEEK_FAILURES = (TEMP_FILE_LIMIT, "54000", "42704")
+"""That limit, a value too large to decode, a publication that was missing then: the peek would fail for ever."""
 
 
 def lsn_text(lsn: int) -> str:
@@ -33,7 +34,9 @@ class Marker:
 
 
 class Slot:
-    def __init__(self, connection: Connection, subscription: str) -> None:
+    def __init__(self, connection: Connection, subscription: str, publication: str | None) -> None:
+        self.publication = publication
+        self.plugin = "pgoutput" if publication else "test_decoding"
         self.connection = connection
         # A slot's name is unique in the server, not in the database.
         digest = hashlib.sha256(f"{connection.info.dbname}/{subscription}".encode()).hexdigest()[:8]
@@ -59,6 +62,10 @@ class Slot:
         ]
         return [SetupError(cause, remedy) for failed, cause, remedy in checks if failed]
 
+    def _reader(self) -> str:
+        """A publication that is newer than the slot cannot be read through it."""
+        return f"publication {Publication.read(self.connection, self.publication).oid}" if self.publication else ""
+
     def _identity(self) -> str:
         for obstacle in self.obstacles():
             raise obstacle
@@ -77,6 +84,8 @@ class Slot:
     def lost(self, position: Position) -> str | None:
         if position.get("identity") != self._identity():
             return "the source is another server or database, or was restored or promoted"
+        if position["reader"] != self._reader():
+            return "the subscription's publication is another one"
         if (state := self._state()) is None:
             return f"the replication slot {self.name} is gone"
         confirmed, status = state
@@ -102,13 +111,13 @@ class Slot:
         return bool(found)
 
     def start(self) -> Position:
-        identity = self._identity()
+        identity, reader = self._identity(), self._reader()
         self.drop()
         try:
             with self.connection.transaction():
                 self.connection.execute("SET LOCAL lock_timeout = '20s'")
                 [(lsn,)] = self.connection.execute(
-                    "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot(%s, %s)", (self.name, PLUGIN)
+                    "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot(%s, %s)", (self.name, self.plugin)
                 )
         except psycopg.errors.LockNotAvailable:
             raise Retry(
@@ -121,8 +130,17 @@ class Slot:
                 "Drop an unused one, or raise max_replication_slots and restart the server.",
             ) from None
         except psycopg.errors.UndefinedFile:
-            raise SetupError(f"The source has no {PLUGIN} plugin.", "Install PostgreSQL's contrib package.") from None
-        return {"identity": identity, "lsn": int(lsn), "marker": vars(self.mark()), "seen": None, "loose_until": 0}
+            raise SetupError(
+                f"The source has no {self.plugin} plugin.", "Install PostgreSQL's contrib package."
+            ) from None
+        return {
+            "identity": identity,
+            "reader": reader,
+            "lsn": int(lsn),
+            "marker": vars(self.mark()),
+            "seen": None,
+            "loose_until": 0,
+        }
 
     def mark(self) -> Marker:
         text = uuid.uuid4().hex
@@ -138,10 +156,13 @@ class Slot:
 
     def peek(self, upto: int, entries: int | None) -> str:
         """A FROM item. It is the binary function, because other people's messages can hold any bytes."""
-        return (
-            f"pg_logical_slot_peek_binary_changes({literal(self.name)}, {lsn_text(upto)}, {entries or 'NULL'}, "
-            "'include-xids', '0')"
-        )
+        options = "'include-xids', '0'"
+        if self.publication:
+            options = (
+                f"'proto_version', '1', 'messages', 'true', 'publication_names', {literal(quote(self.publication))}"
+            )
+        arguments = f"{literal(self.name)}, {lsn_text(upto)}, {entries or 'NULL'}, {options}"
+        return f"pg_logical_slot_peek_binary_changes({arguments})"
 
     def advance(self, lsn: int) -> None:
         self.connection.execute(

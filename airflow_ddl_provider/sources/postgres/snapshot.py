@@ -17,7 +17,7 @@ from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.rows.values import join, string
 from airflow_ddl_provider.sources.base import Bound, Keys, Parts, Piece, Position, Range, Selection, Size, Snapshot
 from airflow_ddl_provider.sources.postgres import catalog
-from airflow_ddl_provider.sources.postgres.log import LogReader
+from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
 
 if TYPE_CHECKING:
     from airflow_ddl_provider.sources.postgres.source import PostgresSource
@@ -49,6 +49,7 @@ class PostgresSnapshot(Snapshot):
     def __init__(self, source: PostgresSource, connection: postgres.Connection) -> None:
         self.source = source
         self.connection = connection
+        self.publication = source.subscription.publication
         connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         [(self.visible,)] = connection.execute("SELECT pg_current_snapshot()::text")
         self.database = catalog.database_id(connection)
@@ -59,11 +60,14 @@ class PostgresSnapshot(Snapshot):
 
     def describe(self, tables: Sequence[Table], known: Mapping[str, Table]) -> list[Table]:
         with self.source.errors():
-            return catalog.describe(self.connection, self.database, [catalog.oid_of(table) for table in tables])
+            return catalog.describe(
+                self.connection, self.database, [catalog.oid_of(table) for table in tables], self.publication
+            )
 
     def changes(self, position: Position, watched: Sequence[tuple[Table, Table]]) -> Iterator[Piece]:
         with self.source.errors():
-            yield from LogReader(self.source.slot, self.visible, position, watched).pieces()
+            reader = PgoutputReader if self.publication else TestDecodingReader
+            yield from reader(self.source.slot, self.visible, position, watched).pieces()
 
     @contextmanager
     def _reading(self, table: Table, by_key: bool = False) -> Iterator[None]:
@@ -85,7 +89,7 @@ class PostgresSnapshot(Snapshot):
 
     def _require_unchanged(self, table: Table) -> None:
         with self.source.errors():
-            fresh = catalog.describe(self.source.side, self.database, [catalog.oid_of(table)])
+            fresh = catalog.describe(self.source.side, self.database, [catalog.oid_of(table)], self.publication)
         if [replace(now, key=table.key, constraints=table.constraints) for now in fresh] != [table]:
             raise Retry(f"{table.full_name} was altered while it was being read.")
 

@@ -15,6 +15,7 @@ from airflow_ddl_provider.model.errors import Problem, Retry, SetupError
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.sources.base import Note, Position, Snapshot, Source
 from airflow_ddl_provider.sources.postgres import catalog, fingerprint
+from airflow_ddl_provider.sources.postgres.publication import endangered
 from airflow_ddl_provider.sources.postgres.slot import Slot
 from airflow_ddl_provider.sources.postgres.snapshot import PostgresSnapshot, denied
 
@@ -45,7 +46,7 @@ class PostgresSource(Source):
 
     @property
     def slot(self) -> Slot:
-        return Slot(self.side, self.subscription.name)
+        return Slot(self.side, self.subscription.name, self.subscription.publication)
 
     def close(self) -> None:
         if self._side is not None:
@@ -129,6 +130,7 @@ class PostgresSource(Source):
         by_oid = {catalog.oid_of(table): table for table in tables}
         with self.errors():
             problems = self.slot.obstacles() if log else []
+            problems += endangered(self.side, self.subscription.publication) if self.subscription.publication else []
             for oid, may_read, hidden_rows in self.side.execute(
                 "SELECT oid, has_any_column_privilege(oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE'), "
                 "row_security_active(oid) FROM pg_class WHERE oid = ANY (%s::oid[])",

@@ -24,6 +24,7 @@ def upgrade() -> None:
         sa.Column("uid", sa.String(32), primary_key=True),
         sa.Column("subscription", sa.String(100), nullable=False, index=True),
         sa.Column("synced_at", sa.Double),
+        sa.Column("changed_at", sa.Double),
         sa.Column("status", _Json),
         sa.Column("record", _Json, nullable=False),
     )

@@ -1,0 +1,85 @@
+"""The two output plugins: which table an entry is of, and where its key is."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from airflow_ddl_provider.model.schema import Table
+from airflow_ddl_provider.sources.base import Position
+from airflow_ddl_provider.sources.postgres import decoding, fingerprint, pgoutput
+from airflow_ddl_provider.sources.postgres.log import LogReader, Mark, Watch
+from airflow_ddl_provider.sources.postgres.slot import Slot
+
+Watched = Sequence[tuple[Table, Table]]
+
+_MARKS = {b"BEGIN": Mark.BEGIN, b"COMMIT": Mark.BETWEEN, b"message: transactional: 0": Mark.BETWEEN}
+
+
+class TestDecodingReader(LogReader):
+    """Entries name tables as they were at the time."""
+
+    def __init__(self, slot: Slot, snapshot: str, position: Position, watched: Watched) -> None:
+        super().__init__(slot, snapshot, position, watched)
+        # Renaming a schema locks no table, so a transaction that is open now may have logged the old name.
+        if any(fingerprint.moved(before, table, "schema_xmin") for before, table in watched):
+            self.position["loose_until"] = self.marker.xid
+        self.loose = self.position["loose_until"] >= (self.earlier.xmin if self.earlier else 1)
+        self.by_name: dict[tuple[bytes, bytes], list[Watch]] = defaultdict(list)
+        for watch in self.watches:
+            for leaf in watch.table.facts["leaves"].values():
+                self.by_name[self._name(leaf["schema"].encode(), leaf["name"].encode())].append(watch)
+        self.routes: dict[tuple[bytes, ...], list[Watch]] = {}
+
+    def _name(self, schema: bytes, table: bytes) -> tuple[bytes, bytes]:
+        return b"" if self.loose else schema, table
+
+    def data(self) -> str:
+        data = "data"
+        if self.slot.connection.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
+            data = "convert(data, getdatabaseencoding(), 'UTF8')"
+        return f"CASE WHEN substr(data, 1, 6) = 'table ' THEN {data} ELSE substr(data, 1, 25) END"
+
+    def gather(self, entry: bytes, wanted: bool) -> int | Mark | None:
+        if (start := decoding.head(entry)) is None:
+            return _MARKS.get(entry)
+        if not wanted:
+            return 0
+        name = start.group(1, 2)
+        if (watches := self.routes.get(name)) is None:
+            watches = self.routes[name] = self.by_name.get(self._name(*map(decoding.unquoted, name)), [])
+        for watch in watches:
+            watch.add(None if watch.instead else decoding.keys(entry, start, watch.columns), start[3] == b"UPDATE")
+        return len(watches)
+
+
+class PgoutputReader(LogReader):
+    """Entries carry the table's OID, and a message before them names its columns."""
+
+    def __init__(self, slot: Slot, snapshot: str, position: Position, watched: Watched) -> None:
+        super().__init__(slot, snapshot, position, watched)
+        self.by_oid: dict[int, list[Watch]] = defaultdict(list)
+        for watch in self.watches:
+            for oid in watch.table.facts["relations"]:
+                self.by_oid[oid].append(watch)
+        self.routes: dict[int, list[tuple[Watch, list[int] | None]]] = {}
+
+    def data(self) -> str:
+        return "CASE WHEN get_byte(data, 0) = ascii('M') THEN substr(data, 1, 2) ELSE data END"
+
+    def gather(self, entry: bytes, wanted: bool) -> int | Mark | None:
+        kind = entry[0]
+        if kind in (pgoutput.INSERT, pgoutput.UPDATE, pgoutput.DELETE):
+            routes = self.routes[pgoutput.oid(entry)] if wanted else []
+            for watch, positions in routes:
+                watch.add(pgoutput.keys(entry, positions) if positions else None, kind == pgoutput.UPDATE)
+            return len(routes)
+        if kind == pgoutput.RELATION:
+            names, oid = pgoutput.column_names(entry), pgoutput.oid(entry)
+            self.routes[oid] = [
+                (watch, [names.index(name) for name in watch.columns] if set(watch.columns) <= set(names) else None)
+                for watch in self.by_oid.get(oid, ())
+            ]
+        if entry.startswith((b"C", b"M\0")):
+            return Mark.BETWEEN
+        return Mark.BEGIN if entry.startswith(b"B") else None

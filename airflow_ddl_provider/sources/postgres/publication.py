@@ -1,0 +1,88 @@
+"""The user's publication: whether it shows every change of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_ddl_provider.drivers import quote
+from airflow_ddl_provider.drivers.postgres import Connection
+from airflow_ddl_provider.model.errors import Problem, SetupError
+
+# Through JSON, because PostgreSQL 14 has neither row filters nor column lists.
+_TABLES = """
+SELECT prrelid, oid, coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL
+FROM pg_publication_rel r WHERE prpubid = %s
+"""
+_SCHEMAS = (
+    "SELECT nspname, m.oid FROM pg_publication_namespace m JOIN pg_namespace n ON n.oid = pnnspid WHERE pnpubid = %s"
+)
+
+_WITHOUT_IDENTITY = """
+SELECT schemaname, tablename FROM pg_publication_tables p
+JOIN pg_namespace n ON n.nspname = p.schemaname JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = p.tablename
+WHERE pubname = %s AND c.relkind = 'r' AND c.relreplident <> 'f' AND NOT EXISTS (
+    SELECT FROM pg_index WHERE indrelid = c.oid AND indimmediate
+    AND CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)
+"""
+
+
+@dataclass(frozen=True)
+class Publication:
+    name: str
+    oid: int
+    version: str
+    everything: bool
+    via_root: bool
+    tables: dict[int, tuple[int, bool]]
+    """By table: the OID of its membership, and whether that leaves out rows or columns."""
+    schemas: dict[str, int]
+
+    @classmethod
+    def read(cls, connection: Connection, name: str) -> Publication:
+        found = connection.execute(
+            "SELECT oid, xmin::text, puballtables, pubviaroot, pubinsert AND pubupdate AND pubdelete "
+            "FROM pg_publication WHERE pubname = %s",
+            (name,),
+        ).fetchone()
+        if found is None:
+            raise SetupError(
+                f"The source has no publication {name}.",
+                f"As the tables' owner run CREATE PUBLICATION {quote(name)} FOR TABLE ...; or leave publication out.",
+            )
+        oid, version, everything, via_root, complete = found
+        if not complete:
+            raise SetupError(
+                f"Publication {name} leaves out some kinds of change.",
+                f"Run ALTER PUBLICATION {quote(name)} SET (publish = 'insert, update, delete, truncate');",
+            )
+        tables = {table: (member, filtered) for table, member, filtered in connection.execute(_TABLES, (oid,))}
+        schemas = connection.execute(_SCHEMAS, (oid,)).fetchall() if connection.info.server_version >= 150000 else []
+        return cls(name, oid, version, everything, via_root, tables, {schema: member for schema, member in schemas})
+
+    def membership(self, root: Any) -> str | None:
+        """What changes whenever the table may have been left out for a time. None if it is left out now."""
+        members = [self.tables.get(root.oid, (None,))[0], self.schemas.get(root.nspname)]
+        return f"{self.version} {members}" if self.everything or any(members) else None
+
+    def gap(self, root: Any, tree: Sequence[Any]) -> str | None:
+        """Why the publication does not show all of the table's changes, in the words of `Table.unlogged`."""
+        if self.membership(root) is None:
+            add = f"ALTER PUBLICATION {quote(self.name)} ADD TABLE {quote(root.nspname, root.relname)};"
+            return f"outside publication {self.name} (mend that with {add})"
+        if any(self.tables.get(relation.oid, (0, False))[1] for relation in tree):
+            return f"published by {self.name} with a row filter or a column list"
+        if self.via_root and root.relispartition:
+            return f"a partition, which publication {self.name} gives under its root's name"
+        return None
+
+
+def endangered(connection: Connection, name: str) -> list[Problem]:
+    return [
+        Problem(
+            f"{schema}.{table} is in publication {name} and has no replica identity, so UPDATE and DELETE fail on it.",
+            f"Run ALTER TABLE {quote(schema, table)} REPLICA IDENTITY FULL; or take it out of the publication.",
+        )
+        for schema, table in connection.execute(_WITHOUT_IDENTITY, (name,))
+    ]
