@@ -1,16 +1,19 @@
 PYTHON ?= python3
 WORKERS ?= 2
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-# Debian packages that the tests need, each as package=a file that proves it is there.
-TEST_PACKAGES := 'postgresql=/usr/lib/postgresql/*/bin/initdb' 'mariadb-server=/usr/sbin/mariadbd' 'chromium=/usr/bin/chromium'
+# Debian packages, each as package=a file that proves it is there. The MySQL driver is compiled when it is installed.
+BUILD_PACKAGES := 'gcc=/usr/bin/gcc' 'pkg-config=/usr/bin/pkg-config' 'libmariadb-dev=/usr/include/mariadb/mysql.h' \
+	'python3-dev=$(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path(\"include\"))")/Python.h'
+TEST_PACKAGES := 'postgresql=/usr/lib/postgresql/*/bin/initdb' 'mariadb-server=/usr/sbin/mariadbd' \
+	'chromium=/usr/bin/chromium'
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test quick lint servers
+.PHONY: demo test quick soak lint servers
 
-demo: $(INSTALLED)
+demo: .venv/.plain
 	$(BIN)/airflow-ddl demo
 
 test: lint servers
@@ -19,7 +22,10 @@ test: lint servers
 quick: lint servers
 	$(BIN)/pytest -n $(WORKERS) -m "not slow"
 
-lint: $(INSTALLED)
+soak: .venv/.all servers
+	SOAK=$(or $(SOAK),50) $(BIN)/pytest -n $(WORKERS) -rP --show-capture=stdout tests/promises/test_random_histories.py
+
+lint: .venv/.all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -31,6 +37,11 @@ servers:
 $(BIN)/uv:
 	sh scripts/create-venv.sh $(PYTHON)
 
-$(INSTALLED): pyproject.toml requirements-dev.txt | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[all]" --requirement requirements-dev.txt
+.venv/.plain: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	$(INSTALL) --editable . --constraint requirements-dev.txt
 	@touch $@
+
+.venv/.all: pyproject.toml requirements-dev.txt | $(BIN)/uv
+	@sh scripts/install-debian-packages.sh $(BUILD_PACKAGES) || echo "The MySQL driver may fail to compile."
+	$(INSTALL) --editable ".[all]" --requirement requirements-dev.txt
+	@touch $@ .venv/.plain

@@ -99,7 +99,7 @@ def capture(context: Context, book: Book, snapshot: Snapshot, items: Sequence[It
             if not piece.last:
                 book.flush()
     for item in items:
-        item.record.seen, item.record.followed_by = item.table, item.capture
+        item.record.seen, item.record.followed_by = item.wanted.storable(item.table), item.capture
     book.flush()
     if book.header.position is not None:
         context.source.confirm(book.header.position)

@@ -63,7 +63,8 @@ def begin(context: Context, book: Book, job: Job, size: Size, bounds: list[Bound
     book.retire(record, lambda batch: batch.doubt not in (Doubt.RELOAD, Doubt.ASKED))
     if not book.doubts(record, Doubt.RELOAD):
         book.add_doubt(record, Doubt.RELOAD, "a load was begun")
-    load = Load(load_id, job.item.table, reshape.after, handle, book.header.last_batch, tuple(bounds), size.rows)
+    table = job.item.wanted.storable(job.item.table)
+    load = Load(load_id, table, reshape.after, handle, book.header.last_batch, tuple(bounds), size.rows)
     book.begin_load(record, load)
     book.move(record, State.LOADING, f"{job.plan.cause} About {size.rows:,} rows, in {load.ranges} ranges.")
 

@@ -80,6 +80,9 @@ class Snapshot(ABC):
     is locked, and ReloadNeeded if a key cannot be looked up.
     """
 
+    def recall(self, position: Position | None, known: Sequence[Table]) -> None:  # noqa: B027
+        """Before `listing`: where the last cycle stopped and what it saw, for a source whose ids come from its log."""
+
     @abstractmethod
     def listing(self) -> list[Table]:
         """Every table and view that could be subscribed, without columns."""

@@ -59,7 +59,7 @@ class Publication:
             )
         tables = {table: (member, filtered) for table, member, filtered in connection.execute(_TABLES, (oid,))}
         schemas = connection.execute(_SCHEMAS, (oid,)).fetchall() if connection.info.server_version >= 150000 else []
-        return cls(name, oid, version, everything, via_root, tables, {schema: member for schema, member in schemas})
+        return cls(name, oid, version, everything, via_root, tables, dict(schemas))
 
     def membership(self, root: Any) -> str | None:
         """What changes whenever the table may have been left out for a time. None if it is left out now."""
