@@ -5,46 +5,85 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from airflow.sdk import DAG, Param
+from airflow.sdk import DAG, Param, chain
 
 from airflow_ddl_provider import operators as op
 from airflow_ddl_provider.model.subscription import Subscription, is_wildcard
 from airflow_ddl_provider.operators.base import checked
+from airflow_ddl_provider.operators.notices import OnEvent
 
-_OF_THE_SCHEDULE = ("schedule", "start_date", "end_date", "catchup", "is_paused_upon_creation", "max_active_runs")
-_OF_ONE_DAG = ("dag_display_name", "description", "dagrun_timeout", "deadline", "max_consecutive_failed_dag_runs")
+VERIFY_BUDGET = timedelta(minutes=10)
+VERIFY_EVERY = timedelta(weeks=1)
+
+_SYNC_ONLY = (
+    "start_date",
+    "end_date",
+    "catchup",
+    "max_active_runs",
+    "max_consecutive_failed_dag_runs",
+    "dagrun_timeout",
+    "deadline",
+    "dag_display_name",
+    "description",
+)
+_OPEN_REVIEWS = 10_000
 
 
 class Dags(NamedTuple):
     sync: DAG
     reload: DAG
+    review: DAG
+    upkeep: DAG
 
 
-def build_dags(subscription: Subscription, *, schedule: Any = timedelta(minutes=5), **dag_arguments: Any) -> Dags:
-    """Makes the DAGs `<name>_sync` and `<name>_reload`. Airflow finds them without their being assigned."""
-    checked(subscription)
-    arguments = dag_arguments | {"schedule": schedule, "tags": {"ddl", *(dag_arguments.get("tags") or ())}}
-    shared = {name: value for name, value in arguments.items() if name not in _OF_THE_SCHEDULE + _OF_ONE_DAG}
+def build_dags(
+    subscription: Subscription,
+    *,
+    schedule: Any = timedelta(minutes=5),
+    upkeep_schedule: Any = timedelta(hours=1),
+    on_event: OnEvent = None,
+    **dag_arguments: Any,
+) -> Dags:
+    """Makes the DAGs `<name>_sync`, `_reload`, `_review` and `_upkeep`. Airflow finds them without being assigned.
+
+    :param schedule: of the sync DAG.
+    :param upkeep_schedule: of the upkeep DAG.
+    :param on_event: notifiers, called once for each change of schema or state.
+    :param dag_arguments: for `DAG`, such as `default_args`. Those about time and runs go to the sync DAG alone.
+    """
+    if "dag_id" in dag_arguments:
+        raise TypeError("build_dags takes no dag_id: the DAGs are named after the subscription")
+    if isinstance(tags := dag_arguments.get("tags") or (), str):
+        raise TypeError("tags must be a list of strings")
+    # With no notifier the events are passed over, so that one which is added later gets no flood of old ones.
+    ours = {"subscription": checked(subscription), "on_event": on_event or []}
+    arguments = dag_arguments | {"schedule": schedule, "tags": {"ddl", *tags}}
+    shared = {name: value for name, value in arguments.items() if name not in _SYNC_ONLY}
     # A run that is triggered on a paused DAG would wait unseen.
-    shared |= {"schedule": None, "is_paused_upon_creation": False}
-    return Dags(_sync(subscription, arguments), _reload(subscription, shared))
+    shared |= {"schedule": None, "catchup": False, "is_paused_upon_creation": False}
+    return Dags(
+        _sync(subscription, arguments, ours),
+        _reload(subscription, shared, ours),
+        _review(subscription, shared, ours),
+        _upkeep(subscription, shared | {"schedule": upkeep_schedule}, ours),
+    )
 
 
-def _sync(subscription: Subscription, arguments: dict[str, Any]) -> DAG:
-    defaults = {"description": "Follows the source's schema and rows.", "catchup": False, "max_active_runs": 1}
-    ours: dict[str, Any] = {"subscription": subscription}
+def _sync(subscription: Subscription, arguments: dict[str, Any], ours: dict[str, Any]) -> DAG:
+    defaults: dict[str, Any] = {"description": "Follows the source.", "catchup": False, "max_active_runs": 1}
     with DAG(f"{subscription.name}_sync", **defaults | arguments) as dag:
-        (
-            op.DetectDriftOperator(task_id="detect_drift", **ours)
-            >> op.DecideOperator(task_id="decide", **ours)
-            >> [
+        chain(
+            op.DetectDriftOperator(task_id="detect_drift", subscription=subscription),
+            op.DecideOperator(task_id="decide", subscription=subscription),
+            [
                 op.ApplyDdlOperator(task_id="apply_ddl", **ours),
+                op.RequestReviewOperator(task_id="request_review", **ours),
                 op.MarkTablesOperator(task_id="mark_refresh_required", state="refresh_required", **ours),
                 op.MarkTablesOperator(task_id="mark_error", state="error", **ours),
-            ]
-            >> op.SyncOperator(task_id="sync_changes", run_loads=False, trigger_rule="all_done", **ours)
-            >> op.StartLoadsOperator(task_id="start_loads", **ours)
-            >> op.CheckHealthOperator(task_id="check_health", trigger_rule="all_done", **ours)
+            ],
+            op.SyncOperator(task_id="sync_changes", run_loads=False, trigger_rule="all_done", **ours),
+            op.StartLoadsOperator(task_id="start_loads", subscription=subscription),
+            op.CheckHealthOperator(task_id="check_health", trigger_rule="all_done", **ours),
         )
     return dag
 
@@ -59,17 +98,46 @@ def _with_tables_form(subscription: Subscription, arguments: dict[str, Any], des
     return arguments | {"params": {**(arguments.get("params") or {}), "tables": tables}}
 
 
-def _reload(subscription: Subscription, arguments: dict[str, Any]) -> DAG:
+def _reload(subscription: Subscription, arguments: dict[str, Any], ours: dict[str, Any]) -> DAG:
     arguments = _with_tables_form(subscription, arguments, "Leave it empty to finish the loads that are owed.")
     retries = {"retries": 2, "retry_delay": timedelta(seconds=30)}
     retries = {name: value for name, value in retries.items() if name not in (arguments.get("default_args") or {})}
     with DAG(f"{subscription.name}_reload", description="Loads tables again.", **arguments) as dag:
-        plan = op.PlanLoadOperator(task_id="plan_load", subscription=subscription)
+        plan = op.PlanLoadOperator(task_id="plan_load", **ours)
         load = op.LoadRangeOperator.partial(
             task_id="load_range",
             subscription=subscription,
             max_active_tis_per_dag=subscription.max_parallel_reads,
             **retries,
         ).expand(ranges=plan.output)
-        load >> op.PublishOperator(task_id="publish", subscription=subscription, trigger_rule="all_done")
+        load >> op.PublishOperator(task_id="publish", trigger_rule="all_done", **ours)
+    return dag
+
+
+def _review(subscription: Subscription, arguments: dict[str, Any], ours: dict[str, Any]) -> DAG:
+    description = "Asks a person about one plan. The sync DAG starts it."
+    with DAG(f"{subscription.name}_review", description=description, max_active_runs=_OPEN_REVIEWS, **arguments) as dag:
+        chain(
+            # A time-out in default_args is meant for work, and would be taken as the time allowed for an answer.
+            op.ApprovePlanOperator(task_id="approval", subscription=subscription, execution_timeout=None),
+            op.RecordDecisionOperator(task_id="record_decision", **ours),
+        )
+    return dag
+
+
+def _upkeep(subscription: Subscription, arguments: dict[str, Any], ours: dict[str, Any]) -> DAG:
+    arguments = _with_tables_form(subscription, arguments, "These are verified now. Empty: those that are due.")
+    description = "Drains the source's log, and maintains and verifies the target. Leave it unpaused."
+    # Runs may overlap, so that one which is busy with a large table does not keep the next from draining the log.
+    with DAG(f"{subscription.name}_upkeep", description=description, **arguments) as dag:
+        op.DrainLogOperator(task_id="drain_log", **ours)
+        op.MaintainTargetsOperator(task_id="maintain_targets", subscription=subscription, max_active_tis_per_dag=1)
+        op.VerifyOperator(
+            task_id="verify",
+            repair=True,
+            budget=VERIFY_BUDGET,
+            older_than=VERIFY_EVERY,
+            max_active_tis_per_dag=1,
+            **ours,
+        )
     return dag

@@ -14,17 +14,25 @@ from airflow_ddl_provider.operators.loads import (
     ReloadOperator,
     StartLoadsOperator,
 )
+from airflow_ddl_provider.operators.review import ApprovePlanOperator, RecordDecisionOperator, RequestReviewOperator
+from airflow_ddl_provider.operators.upkeep import DrainLogOperator, MaintainTargetsOperator, VerifyOperator
 
 __all__ = [
     "ApplyDdlOperator",
+    "ApprovePlanOperator",
     "CheckHealthOperator",
     "DecideOperator",
     "DetectDriftOperator",
+    "DrainLogOperator",
     "LoadRangeOperator",
+    "MaintainTargetsOperator",
     "MarkTablesOperator",
     "PlanLoadOperator",
     "PublishOperator",
+    "RecordDecisionOperator",
     "ReloadOperator",
+    "RequestReviewOperator",
     "StartLoadsOperator",
     "SyncOperator",
+    "VerifyOperator",
 ]

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
-from airflow_ddl_provider.hooks import SubscriptionHook
+from airflow_ddl_provider.hooks import SubscriptionHook, connections
 from airflow_ddl_provider.model.errors import Problem, Refused
 from airflow_ddl_provider.model.subscription import Subscription
+from airflow_ddl_provider.operators import metrics, notices
 from airflow_ddl_provider.operators.links import ReplicationLink
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -55,23 +58,51 @@ def failed_upstream(task: BaseOperator, context: Context) -> list[str]:
     return sorted(name for name, state in states.items() if state == "failed")
 
 
+def _name(task: Any) -> str:
+    return str(task.subscription.name)
+
+
 class SubscriptionOperator(BaseOperator):
     """A task that works on one subscription. Table names are never template fields, so they stay text.
 
     :param subscription: what to copy.
+    :param on_event: notifiers. When the task ends, they hear of each change of schema or state that is still untold.
     """
 
     operator_extra_links = (ReplicationLink(),)
     ui_color = "#d7ebf7"
+    gauges = False
+    """Whether the task sends the subscription's gauges when it ends."""
 
-    def __init__(self, *, subscription: Subscription, **kwargs: Any) -> None:
+    def __init__(self, *, subscription: Subscription, on_event: notices.OnEvent = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.subscription = checked(subscription)
+        self.on_event = notices.notifiers(on_event)
 
     def execute(self, context: Context) -> Any:
         actor = context["dag_run"].triggering_user_name or f"DAG {self.dag_id}"
-        with plain_failures():
-            return self.work(SubscriptionHook(self.subscription, actor), context)
+        try:
+            with plain_failures():
+                return self.work(SubscriptionHook(self.subscription, actor), context)
+        finally:
+            self._tell(context)
+
+    def _tell(self, context: Context) -> None:
+        if self.on_event is None and not self.gauges:
+            return
+        try:
+            with closing(connections.open_ledger()) as ledger:
+                if self.gauges:
+                    metrics.gauge_tables(self.subscription, ledger)
+                if self.on_event is not None:
+                    notices.notify(ledger, self.subscription.name, self.on_event, context)
+        except Problem as problem:
+            self.log.warning("Metrics and notices wait for a later task. %s", problem)
+
+    def earlier(self, kind: type[T]) -> list[T]:
+        """The tasks of this kind that come before this one, and work on the same subscription."""
+        tasks: Iterable[Any] = self.get_flat_relatives(upstream=True)
+        return [task for task in tasks if isinstance(task, kind) and _name(task) == self.subscription.name]
 
     def work(self, hook: SubscriptionHook, context: Context) -> Any:
         raise NotImplementedError

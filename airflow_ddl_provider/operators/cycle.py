@@ -3,34 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.exceptions import AirflowFailException
 
+from airflow_ddl_provider.hooks import SubscriptionHook, connections
 from airflow_ddl_provider.operators.assets import assets_of, table_asset
 from airflow_ddl_provider.operators.base import SubscriptionOperator, failed_upstream
+from airflow_ddl_provider.operators.metrics import count_rows
 
 if TYPE_CHECKING:
+    from airflow.providers.openlineage.extractors import OperatorLineage
     from airflow.sdk import Context
 
     from airflow_ddl_provider.engine.cycle import TableChange
-    from airflow_ddl_provider.hooks import SubscriptionHook
 
+ASSETS_PER_TASK = 100
+"""Airflow registers a task's Asset events within one call of its API, which times out after five seconds."""
 _AILMENTS_SHOWN = 10
 
 
 class CycleOperator(SubscriptionOperator):
-    """A task that may write target tables, and then tells Airflow what it did."""
+    """A task that may write target tables, and then tells Airflow what has changed."""
+
+    gauges = True
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.outlets = [*self.outlets, assets_of(self.subscription).any_table]
+        self._written: set[str] = set()
 
     def report(self, context: Context, changes: Sequence[TableChange]) -> dict[str, int]:
-        alias = context["outlet_events"][assets_of(self.subscription).any_table]
-        for table in {change.table for change in changes}:
-            alias.add(table_asset(self.subscription.name, table))
-        return {"tables": len(changes)}
+        """Call it last: a task that fails emits no Asset, and must leave them to the next."""
+        self._written = {change.table for change in changes}
+        count_rows(self.subscription, changes)
+        name, alias = self.subscription.name, context["outlet_events"][assets_of(self.subscription).any_table]
+        # The ledger also knows what the CLI wrote, or a task that was killed.
+        with closing(connections.open_ledger()) as ledger:
+            for status in ledger.claim_changed(name, ASSETS_PER_TASK):
+                alias.add(table_asset(name, status.table), extra={"table": status.table, "target": status.target})
+        return {
+            "tables": len(self._written),
+            "written": sum(change.written for change in changes),
+            "deleted": sum(change.deleted for change in changes),
+        }
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> OperatorLineage:
+        from airflow_ddl_provider.operators.lineage import lineage
+
+        return lineage(self.subscription, self._written)
 
 
 class SyncOperator(CycleOperator):
@@ -51,6 +73,8 @@ class SyncOperator(CycleOperator):
 class CheckHealthOperator(SubscriptionOperator):
     """Fails if a table is in trouble or too far behind, if a task before it failed, or if the cycle did not finish."""
 
+    gauges = True
+
     def __init__(self, *, trigger_rule: str = "all_done", **kwargs: Any) -> None:
         super().__init__(trigger_rule=trigger_rule, **kwargs)
 
@@ -70,7 +94,6 @@ class CheckHealthOperator(SubscriptionOperator):
         self.log.info("None of the %d tables is in trouble.", len(statuses))
 
     def _unfinished(self, context: Context) -> Iterable[str]:
-        ti = context["ti"]
-        for task in self.get_flat_relatives(upstream=True):
-            if isinstance(task, SyncOperator) and task.do_xcom_push and ti.xcom_pull(task.task_id) is None:
+        for task in self.earlier(SyncOperator):
+            if task.do_xcom_push and context["ti"].xcom_pull(task.task_id) is None:
                 yield f"Task {task.task_id} did not run its cycle."

@@ -17,6 +17,7 @@ from airflow_ddl_provider.operators.cycle import CycleOperator
 if TYPE_CHECKING:
     from airflow.sdk import Context, XComArg
 
+    from airflow_ddl_provider.engine.cycle import TableChange
     from airflow_ddl_provider.hooks import SubscriptionHook
 
 Drift = Mapping[str, list[str]]
@@ -54,16 +55,18 @@ class BranchOfDrift(CycleOperator):
     def tables_in(self, drift: Drift) -> list[str]:
         return [table for action in self.actions for table in drift.get(action.value, ())]
 
-    def work(self, hook: SubscriptionHook, context: Context) -> dict[str, int]:
+    def cycle(self, hook: SubscriptionHook, context: Context) -> list[TableChange]:
         tables = self.tables_in(_drift(self, hook, context))
-        return self.report(context, hook.sync(only=tables, run_loads=False) if tables else [])
+        return hook.sync(only=tables, run_loads=False) if tables else []
+
+    def work(self, hook: SubscriptionHook, context: Context) -> dict[str, int]:
+        return self.report(context, self.cycle(hook, context))
 
 
 def _drift(task: SubscriptionOperator, hook: SubscriptionHook, context: Context) -> Drift:
     """What the DetectDriftOperator before this task found, or else a fresh look."""
-    for before in task.get_flat_relatives(upstream=True):
-        ours = isinstance(before, DetectDriftOperator) and before.subscription.name == task.subscription.name
-        if ours and (drift := context["ti"].xcom_pull(before.task_id)) is not None:
+    for before in task.earlier(DetectDriftOperator):
+        if (drift := context["ti"].xcom_pull(before.task_id)) is not None:
             return drift
     return summary(hook.plan())
 

@@ -91,8 +91,7 @@ class PublishOperator(CycleOperator):
         super().__init__(trigger_rule=trigger_rule, **kwargs)
 
     def work(self, hook: SubscriptionHook, context: Context) -> dict[str, int]:
-        planners = [task for task in self.get_flat_relatives(upstream=True) if isinstance(task, PlanLoadOperator)]
-        if not planners:
+        if not (planners := self.earlier(PlanLoadOperator)):
             raise AirflowFailException("A PublishOperator needs a PlanLoadOperator before it.")
         tables = [table for task in planners for table in context["ti"].xcom_pull(task.task_id, key=_LOADING) or ()]
         changes = hook.sync(only=tables) if tables else []

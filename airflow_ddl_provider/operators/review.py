@@ -1,0 +1,144 @@
+"""Asking a person about a plan, on Airflow's own approval operator."""
+
+from __future__ import annotations
+
+import re
+from contextlib import closing
+from dataclasses import asdict, fields
+from typing import TYPE_CHECKING, Any
+
+from airflow.providers.standard.operators.hitl import ApprovalOperator
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, TaskAwaitingInput
+from airflow.sdk.execution_time.hitl import get_hitl_detail_content_detail, update_hitl_detail_response
+
+from airflow_ddl_provider.hooks import SubscriptionHook, connections
+from airflow_ddl_provider.ledger.records import Verb
+from airflow_ddl_provider.model.errors import Refused
+from airflow_ddl_provider.model.plan import Action, TablePlan
+from airflow_ddl_provider.model.subscription import Subscription
+from airflow_ddl_provider.operators.base import SubscriptionOperator, checked, plain_failures
+from airflow_ddl_provider.operators.drift import BranchOfDrift
+from airflow_ddl_provider.operators.links import ReplicationLink
+from airflow_ddl_provider.operators.runs import start_run
+from airflow_ddl_provider.triggers.review import Review, ReviewTrigger
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+def _verbatim(text: str, language: str = "text") -> str:
+    """A Markdown code block that nothing in the text can close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def request_body(plan: TablePlan) -> str:
+    parts = ["**Table**", _verbatim(plan.table), "**Why it waits**", _verbatim(plan.reason)]
+    if plan.changes:
+        parts += ["**What changed in the source**", _verbatim("\n".join(map(str, plan.changes)))]
+    if plan.statements:
+        parts += ["**What runs in the target**", _verbatim(";\n".join(plan.statements) + ";", "sql")]
+    else:
+        parts.append("The target needs no statement.")
+    if plan.reread:
+        parts.append("Every row is read again.")
+    parts.append("*Approve* runs exactly this plan with the next cycle. *Reject* suspends the table.")
+    return "\n\n".join(parts)
+
+
+def _review(context: Context) -> Review:
+    conf = context["dag_run"].conf or {}
+    try:
+        return Review(**{field.name: conf[field.name] for field in fields(Review)})
+    except KeyError:
+        raise AirflowFailException("This DAG is started by request_review, for a plan that waits.") from None
+
+
+class RequestReviewOperator(BranchOfDrift):
+    """Starts one run of the review DAG for each plan that waits for approval, and does not wait for it.
+
+    :param review_dag_id: default: `<name>_review`.
+    """
+
+    actions = (Action.AWAIT_APPROVAL,)
+
+    def __init__(self, *, review_dag_id: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.review_dag_id = review_dag_id or f"{self.subscription.name}_review"
+
+    def work(self, hook: SubscriptionHook, context: Context) -> dict[str, int]:
+        changes, name = self.cycle(hook, context), self.subscription.name
+        with closing(connections.open_ledger()) as ledger:
+            for record in ledger.preview(name).records.values():
+                review = Review.of(ledger, name, record)
+                if review and start_run(self.review_dag_id, review.run_id, asdict(review)):
+                    self.log.info("%s: asked for approval in %s.", record.name, self.review_dag_id)
+        return self.report(context, changes)
+
+
+class ApprovePlanOperator(ApprovalOperator):
+    """Shows the run's plan under Required Actions, until it is decided there or anywhere else, or is overtaken.
+
+    :param subscription: whose plan.
+    :param poke_interval: seconds between looks for a decision that was made elsewhere.
+    """
+
+    # The subject and the body hold names from the source.
+    template_fields = ()
+    operator_extra_links = (ReplicationLink(),)
+
+    def __init__(self, *, subscription: Subscription, poke_interval: float = 15, **kwargs: Any) -> None:
+        super().__init__(subject="Approve a schema change", **kwargs)
+        self.subscription, self.poke_interval = checked(subscription), poke_interval
+
+    def execute(self, context: Context) -> None:
+        review = _review(context)
+        with plain_failures():
+            record = review.waiting(self.subscription.name)
+        if record is None or record.plan is None:
+            raise AirflowSkipException("The plan does not wait any more.")
+        self.subject, self.body = f"Schema change of {record.name}", request_body(record.plan)
+        try:
+            super().execute(context)
+        except TaskAwaitingInput:
+            # A task that only awaits input would never learn of a decision on the page or the CLI.
+            terms = {"ti_id": str(context["ti"].id), **asdict(review)}
+            trigger = ReviewTrigger(self.subscription.model_dump_json(), self.poke_interval, **terms)
+            self.defer(trigger=trigger, method_name="execute_complete", timeout=self.response_timeout)
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        ti_id, review, name = context["ti"].id, _review(context), self.subscription.name
+        answer = get_hitl_detail_content_detail(ti_id)
+        if answer.response_received:
+            user = answer.responded_by_user
+            return {"approved": answer.chosen_options == [self.APPROVE], "actor": user and user.name}
+        with plain_failures():
+            decision = review.decision(name)
+        if decision is None:
+            raise AirflowSkipException("The plan was overtaken before anyone decided on it.")
+        approved = decision.kind == Verb.APPROVE
+        update_hitl_detail_response(ti_id, [self.APPROVE if approved else self.REJECT], {})
+        self.log.info("%s has %s the plan elsewhere.", decision.actor, "approved" if approved else "rejected")
+        return {"approved": approved, "actor": decision.actor}
+
+
+class RecordDecisionOperator(SubscriptionOperator):
+    """Records the answer to the ApprovePlanOperator before it, in the name of whoever gave it."""
+
+    def work(self, hook: SubscriptionHook, context: Context) -> None:
+        asked = self.earlier(ApprovePlanOperator)
+        if not asked or (answer := context["ti"].xcom_pull(asked[0].task_id)) is None:
+            raise AirflowFailException("No ApprovePlanOperator before this task has an answer to record.")
+        review, name = _review(context), self.subscription.name
+        if record := review.waiting(name):
+            hook = SubscriptionHook(self.subscription, answer["actor"] or hook.actor)
+            decide = hook.approve if answer["approved"] else hook.reject
+            decide([record.name], digests={record.name: review.digest})
+            return
+        decision = review.decision(name)
+        if decision is None or (decision.kind == Verb.APPROVE) != answer["approved"]:
+            raise Refused(
+                "The answer came too late: the plan has changed, or was decided otherwise.",
+                "See the table on the Replication page.",
+            )
+        self.log.info("The decision of %s is already recorded.", decision.actor)

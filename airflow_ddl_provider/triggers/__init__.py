@@ -1,0 +1,1 @@
+"""What the sensors and the approval request wait for in the triggerer."""

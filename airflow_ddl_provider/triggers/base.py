@@ -1,0 +1,62 @@
+"""The polling that all triggers share."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+from airflow_ddl_provider.hooks import SubscriptionHook
+from airflow_ddl_provider.model.errors import Problem
+from airflow_ddl_provider.model.subscription import Subscription
+
+
+@dataclass(frozen=True)
+class Look:
+    """What one look found."""
+
+    done: bool
+    words: str
+    tables: tuple[str, ...] = ()
+
+
+class PollingTrigger(BaseTrigger):
+    """Looks until its condition holds. All arguments are plain JSON, because Airflow stores them.
+
+    :param subscription: a Subscription, as JSON.
+    :param terms: the keyword arguments of `look`.
+    """
+
+    def __init__(self, subscription: str, poke_interval: float, **terms: Any) -> None:
+        super().__init__()
+        self.subscription, self.poke_interval, self.terms = subscription, poke_interval, terms
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        arguments = {"subscription": self.subscription, "poke_interval": self.poke_interval, **self.terms}
+        return f"{type(self).__module__}.{type(self).__qualname__}", arguments
+
+    def look(self, hook: SubscriptionHook, *args: Any, **terms: Any) -> Look:
+        """May block: it never runs on the event loop."""
+        raise NotImplementedError
+
+    def look_once(self) -> Look:
+        return self.look(SubscriptionHook(Subscription.model_validate_json(self.subscription)), **self.terms)
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        said = None
+        while True:
+            try:
+                look = await asyncio.to_thread(self.look_once)
+            except Problem as problem:
+                # The task's own first look got through, so a database is away for now.
+                look = Look(False, str(problem))
+            if look.done:
+                yield TriggerEvent({"words": look.words, "tables": list(look.tables)})
+                return
+            if look.words != said:
+                self.log.info("%s", look.words)
+                said = look.words
+            await asyncio.sleep(self.poke_interval)

@@ -1,0 +1,67 @@
+"""Whether a plan still waits for a person."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from uuid import UUID
+
+from airflow.sdk.execution_time.hitl import get_hitl_detail_content_detail
+
+from airflow_ddl_provider.hooks import SubscriptionHook, connections
+from airflow_ddl_provider.ledger.records import Record, Verb
+from airflow_ddl_provider.model.states import Event, State
+from airflow_ddl_provider.triggers.base import Look, PollingTrigger
+
+if TYPE_CHECKING:
+    from airflow_ddl_provider.ledger.store import Ledger
+
+
+@dataclass(frozen=True)
+class Review:
+    """One asking about one plan. The same plan is asked about again after `reject` and `resume`."""
+
+    table_uid: str
+    digest: str
+    event_id: int
+    """The event with which the table began to wait."""
+
+    @classmethod
+    def of(cls, ledger: Ledger, subscription: str, record: Record | None) -> Review | None:
+        """The review that the table waits for, if it does."""
+        if record is None or record.state != State.AWAITING_APPROVAL or record.plan is None:
+            return None
+        if record.approved == record.plan.digest:
+            return None
+        moves = [event.id or 0 for event in ledger.events(subscription, record.uid) if event.kind == "state"]
+        return cls(record.uid, record.plan.digest, max(moves, default=0))
+
+    @property
+    def run_id(self) -> str:
+        return f"plan__{self.table_uid[:8]}_{self.digest}_{self.event_id}"
+
+    def waiting(self, subscription: str) -> Record | None:
+        """The table's record, as long as this review is open."""
+        with closing(connections.open_ledger()) as ledger:
+            record = ledger.record(self.table_uid)
+            return record if Review.of(ledger, subscription, record) == self else None
+
+    def decision(self, subscription: str) -> Event | None:
+        """The approval or rejection that closed it. None if the plan was overtaken instead."""
+        with closing(connections.open_ledger()) as ledger:
+            events = ledger.events(subscription, self.table_uid, after=self.event_id)
+        first = next((event for event in events if event.kind in (Verb.APPROVE, Verb.REJECT, "state")), None)
+        return first if first and first.kind != "state" else None
+
+
+class ReviewTrigger(PollingTrigger):
+    """Fires when an approval request has been answered, or needs no answer any more."""
+
+    def look(self, hook: SubscriptionHook, ti_id: str, table_uid: str, digest: str, event_id: int) -> Look:
+        # Airflow wakes the task for an answer by itself, unless it came before the task had deferred.
+        if get_hitl_detail_content_detail(UUID(ti_id)).response_received:
+            return Look(True, "The request has been answered.")
+        if Review(table_uid, digest, event_id).waiting(hook.subscription.name):
+            return Look(False, "The plan waits for a decision.")
+        return Look(True, "The plan does not wait any more.")
