@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _TALLIED = {
     "infinities": ("value_mapped", "infinite values became 0001-01-01 or 9999-12-31"),
+    "zero_dates": ("value_mapped", "dates with a zero year, month or day became NULL"),
     "nulled": ("unfit", "values that did not fit became NULL"),
     "truncated": ("unfit", "values that did not fit were truncated"),
 }
@@ -89,7 +90,8 @@ def _read(context: Context, book: Book, snapshot: Snapshot, job: Job, ranges: li
     parts = [batch.detail for batch in book.doubts(record, Doubt.NEW_PART)]
     rows, deleted = reader.changed(list(book.keys(record)), parts)
     write = replace(write, rows=rows, deleted=deleted)
-    if book.doubts(record, Doubt.LOST_PART) or (book.doubts(record, Doubt.RECOUNT) and not context.target.readable):
+    uncountable = book.doubts(record, Doubt.RECOUNT) and not context.target.readable
+    if book.doubts(record, Doubt.LOST_PART, Doubt.LOST_ROWS) or uncountable:
         write = replace(write, present=reader.all_keys())
     elif book.doubts(record, Doubt.RECOUNT):
         write = replace(write, count=snapshot.count(table))

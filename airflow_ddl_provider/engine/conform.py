@@ -12,8 +12,8 @@ from airflow_ddl_provider.ledger.records import Tally
 from airflow_ddl_provider.model.errors import Trouble
 from airflow_ddl_provider.model.layout import Layout, Slot
 from airflow_ddl_provider.model.schema import Column, Table
-from airflow_ddl_provider.model.types import Kind, Type
-from airflow_ddl_provider.rows.values import STRING, Converted, cut, hexed, refusing, to_text, typed
+from airflow_ddl_provider.model.types import MOMENTS, Kind, Type
+from airflow_ddl_provider.rows.values import NULL, STRING, Converted, cut, hexed, refusing, to_text, typed
 from airflow_ddl_provider.targets.base import Target
 
 _KEY_SHOWN = 100
@@ -31,8 +31,16 @@ class Conformer:
 
     def keys(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """A key that does not fit is left out: the target cannot hold a row that has it."""
-        slots = self.layout.key_slots
-        return pa.record_batch({s.label: self._convert(batch[s.source], s).values for s in slots}).drop_null()
+        keys = {s.label: self._convert(self._dated(batch[s.source], s), s).values for s in self.layout.key_slots}
+        return pa.record_batch(keys).drop_null()
+
+    def _dated(self, texts: pa.Array, slot: Slot) -> pa.Array:
+        """A date with a zero part is a date only to its own kind of database. A text column keeps it."""
+        old, new = self._by_id[slot.source or ""].type, slot.type
+        if old.kind not in MOMENTS or new.kind not in MOMENTS or old.dialect == new.dialect:
+            return texts
+        zero = pc.or_(pc.starts_with(texts, "0000-"), pc.match_substring(texts, "-00"))
+        return pc.if_else(zero, NULL, texts) if zero.true_count else texts
 
     def _convert(self, texts: pa.Array, slot: Slot) -> Converted:
         column, is_key = self._by_id[slot.source or ""], slot.id in self.layout.key
@@ -43,7 +51,8 @@ class Conformer:
         return Converted(encoded.values, lost if lost.true_count else None, encoded.infinities)
 
     def _column(self, batch: pa.RecordBatch, slot: Slot) -> pa.Array:
-        texts, is_key = batch[slot.source], slot.id in self.layout.key
+        texts, is_key = self._dated(batch[slot.source], slot), slot.id in self.layout.key
+        _count(self.tally.zero_dates, slot, texts.null_count - batch[slot.source].null_count)
         converted = self._convert(texts, slot)
         if (misfits := converted.misfits) is not None:
             if self.unfit == "error" or is_key:

@@ -35,6 +35,7 @@ class Tracker:
     def __init__(self, context: Context, book: Book, snapshot: Snapshot) -> None:
         self.context, self.book, self.snapshot = context, book, snapshot
         self.subscription = context.subscription
+        snapshot.recall(book.header.position, [record.seen for record in book.records.values() if record.seen])
         self.listing = snapshot.listing()
         self.here = {table.id: table for table in self.listing}
         self.by_name = {record.name: record for record in book.records.values() if not record.pattern}

@@ -53,6 +53,7 @@ class Tally:
     infinities: dict[str, int] = field(default_factory=dict)
     nulled: dict[str, int] = field(default_factory=dict)
     truncated: dict[str, int] = field(default_factory=dict)
+    zero_dates: dict[str, int] = field(default_factory=dict)
 
     def add(self, other: Tally) -> None:
         for name, counts in vars(other).items():

@@ -92,5 +92,7 @@ class Doubt(StrEnum):
     """A partition came with rows that were never logged."""
     LOST_PART = "lost_part"
     """A partition left with its rows."""
+    LOST_ROWS = "lost_rows"
+    """Rows may have gone whose keys the log does not give."""
     ASKED = "asked"
     """A person asked for a reload."""
