@@ -16,6 +16,7 @@ OPTIONS = {
     "backlog_max_keys": ("5000000", "A table with more changed keys waiting than this is reloaded instead."),
     "lease_wait_seconds": ("600", "How long a cycle waits for another cycle of the same subscription."),
     "history_days": ("90", "How long events and earlier schema versions are kept."),
+    "snapshot_days": ("5", "How long the upkeep DAG keeps the earlier snapshots of an Iceberg table."),
     "mode": (None, "The default of Policy.mode."),
     "add": (None, "The default of Policy.add."),
     "modify": (None, "The default of Policy.modify."),

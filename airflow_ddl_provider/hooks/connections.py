@@ -106,6 +106,7 @@ class _Limits(BaseModel):
     backlog_max_keys: PositiveInt
     lease_wait_seconds: float = Field(ge=0)
     history_days: PositiveFloat
+    snapshot_days: float = Field(ge=0)
 
 
 def settings() -> Settings:
@@ -126,4 +127,5 @@ def settings() -> Settings:
         backlog_max_keys=limits.backlog_max_keys,
         lease_wait=limits.lease_wait_seconds,
         history=timedelta(days=limits.history_days),
+        snapshots=timedelta(days=limits.snapshot_days),
     )

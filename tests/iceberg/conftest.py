@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def target_kind():
+    return "iceberg"

@@ -1,0 +1,146 @@
+"""Position deletes, compaction, expiry and orphans."""
+
+import os
+import time
+from pathlib import Path
+
+from pyiceberg.table.snapshots import Operation
+
+from airflow_ddl_provider.targets.iceberg import merge, upkeep
+from airflow_ddl_provider.targets.iceberg.commits import Commit, files_of
+from airflow_ddl_provider.targets.iceberg.schemas import layout_of
+
+
+def start(world, rows=1000):
+    world.sql("CREATE TABLE t (id int PRIMARY KEY, v text)")
+    world.sql("INSERT INTO t SELECT n, md5(n::text) FROM generate_series(1, %s) n", [rows])
+    world.sync()
+
+
+def churn(world, cycles):
+    for number in range(cycles):
+        world.sql("UPDATE t SET v = random() WHERE id %% 50 = %s", [number])
+        world.sync()
+
+
+def live(world):
+    """The data files and the delete files of the current snapshot."""
+    tasks = list(world.target.table("t").scan().plan_files())
+    return {task.file.file_path for task in tasks}, {file.file_path for task in tasks for file in task.delete_files}
+
+
+def on_disk(world):
+    return {path.as_uri() for path in world.target.warehouse.rglob("*.parquet")}
+
+
+def age(world):
+    long_ago = time.time() - 30 * 86_400
+    for path in world.target.warehouse.rglob("*"):
+        os.utime(path, (long_ago, long_ago))
+
+
+def compact_as_another_engine(world):
+    """A `replace` snapshot that leaves the table's properties alone."""
+    table = world.target.table("t")
+    commit, slots = Commit(table, files_of(table)), layout_of(None, table.schema(), 0).slots
+    rows = (batch for part in commit.contents.parts() for batch in commit.files.read(part, slots))
+    commit.add_snapshot(upkeep.Delta(commit.files.write(rows, slots), commit.contents.files()), Operation.REPLACE)
+    commit.updates.pop()
+    commit.send()
+
+
+def test_a_change_rewrites_no_data_file_and_small_files_do_not_pile_up(world, monkeypatch):
+    monkeypatch.setattr(merge, "MAX_SMALL_FILES", 4)
+    monkeypatch.setattr(merge, "SMALL_BYTES", 8_000)
+    start(world)
+    [loaded], _ = live(world)
+    churn(world, 15)
+    world.assert_equal()
+    data, deletes = live(world)
+    assert loaded in data and len(data) <= 6 and len(deletes) == 1
+
+
+def test_renaming_dropping_and_adding_a_column_touch_no_file(world):
+    start(world)
+    before = live(world)
+    world.sql("ALTER TABLE t RENAME v TO w; ALTER TABLE t ADD x int")
+    world.sync()
+    world.sql("ALTER TABLE t DROP w")
+    world.sync()
+    world.assert_equal()
+    assert live(world) == before
+
+
+def test_upkeep_leaves_one_file_and_what_a_tag_needs(world):
+    start(world)
+    table = world.target.table("t")
+    table.manage_snapshots().create_tag(table.current_snapshot().snapshot_id, "audit").commit()
+    tagged, _ = live(world)
+    churn(world, 4)
+    before = on_disk(world)
+    world.hook.maintain()
+    assert on_disk(world) > before
+    world.configure(snapshot_days=0)
+    world.hook.maintain()
+    data, deletes = live(world)
+    assert (len(data), deletes) == (1, set())
+    assert on_disk(world) == data | tagged
+    table = world.target.table("t")
+    assert len(table.snapshots()) == 2
+    assert table.scan(snapshot_id=table.refs()["audit"].snapshot_id).count() == 1000
+    churn(world, 1)
+    world.assert_equal()
+    assert world.loads() == {"public.t": 1}
+
+
+def test_orphans_go_once_they_are_old_but_not_the_files_of_a_running_load(world):
+    start(world)
+    world.configure(range_megabytes=0.04)
+    world.sql("VACUUM FULL t")
+    world.hook.sync(run_loads=False)
+    world.hook.load_range(world.hook.pending_ranges()[0])
+    needed = on_disk(world)
+    orphan = Path(world.target.table("t").location().removeprefix("file://"), "data", "stray.parquet")
+    orphan.write_text("left by a worker that was killed")
+    world.hook.maintain()
+    assert orphan.exists()
+    age(world)
+    world.hook.maintain()
+    assert on_disk(world) == needed
+    world.sync()
+    world.assert_equal()
+    assert world.loads() == {"public.t": 2}
+
+
+def test_another_engines_compaction_between_cycles_or_during_one_does_no_harm(world, monkeypatch):
+    start(world)
+    churn(world, 2)
+    compact_as_another_engine(world)
+    churn(world, 1)
+    send = Commit.send
+
+    def lose_the_race(commit):
+        monkeypatch.undo()
+        compact_as_another_engine(world)
+        send(commit)
+
+    monkeypatch.setattr(Commit, "send", lose_the_race)
+    churn(world, 1)
+    world.assert_equal()
+    assert world.loads() == {"public.t": 1}
+
+
+def test_bounds_prune_files_and_hide_no_row(world):
+    world.sql("CREATE TABLE t (id int PRIMARY KEY, s text, n numeric(20, 2), d date, u uuid)")
+    world.sql("""
+        INSERT INTO t SELECT i, repeat('é', 45) || i, i - 500.5, date '2020-01-01' + i, md5(i::text)::uuid
+        FROM generate_series(1, 1000) i
+    """)
+    world.configure(range_megabytes=0.05)
+    world.sync()
+    table = world.target.table("t")
+    assert len(list(table.scan().plan_files())) > 2
+    for condition in ("id = 7", "n = -493.50", "d = '2020-01-08'"):
+        assert len(list(table.scan(condition).plan_files())) == 1
+        assert table.scan(condition).to_arrow()["id"].to_pylist() == [7]
+    assert table.scan(f"s = '{'é' * 45}7'").to_arrow()["id"].to_pylist() == [7]

@@ -1,0 +1,154 @@
+"""Migrations that land while we read. They go ahead, and no table ends wrong."""
+
+import threading
+from itertools import count
+
+import pytest
+
+from airflow_ddl_provider.engine import loads, reading
+from airflow_ddl_provider.sources.postgres import log
+from airflow_ddl_provider.sources.postgres.snapshot import PostgresSnapshot
+
+pytestmark = pytest.mark.parametrize("target_kind", ["sqlite"])
+
+TABLES = """
+    CREATE TYPE mood AS ENUM ('low', 'high');
+    CREATE TABLE t (id int PRIMARY KEY, a text, b text, m mood);
+    INSERT INTO t SELECT n, 'a', 'b', 'low' FROM generate_series(1, 300) n
+"""
+
+
+def once(monkeypatch, owner, name, action, after=False):
+    """Runs the action just before, or just after, the first call."""
+    real = getattr(owner, name)
+
+    def hooked(*arguments):
+        monkeypatch.setattr(owner, name, real)
+        if after:
+            return real(*arguments), action()
+        return action(), real(*arguments)
+
+    monkeypatch.setattr(owner, name, lambda *arguments: hooked(*arguments)[not after])
+
+
+@pytest.mark.parametrize(
+    "migration",
+    [
+        "ALTER TABLE t ALTER a TYPE text USING a || '!'",
+        "TRUNCATE t; INSERT INTO t VALUES (1, 'new')",
+        "ALTER TYPE mood RENAME VALUE 'low' TO 'meh'",
+        "ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME x TO b",
+        "ALTER TABLE t RENAME TO gone; CREATE TABLE t (LIKE gone); DROP TABLE gone",
+    ],
+)
+def test_a_migration_between_the_snapshot_and_the_read_is_never_copied_by_halves(world, monkeypatch, migration):
+    world.sql(TABLES)
+    world.sync()
+    old = world.target.rows("t")
+    world.sql("UPDATE t SET id = id WHERE id < 100")
+    once(monkeypatch, PostgresSnapshot, "rows", lambda: world.sql(migration))
+    with monkeypatch.context() as patch:
+        patch.setattr("airflow_ddl_provider.engine.sync.ATTEMPTS", 1)
+        world.sync()
+    assert world.target.rows("t") == old
+    world.sync()
+    world.assert_equal()
+
+
+@pytest.mark.parametrize("migration", ["ALTER TABLE t ADD c int", "CREATE INDEX CONCURRENTLY ON t (a)"])
+def test_a_migration_that_waits_for_our_read_goes_ahead(world, monkeypatch, migration):
+    world.sql(TABLES)
+
+    def migrate():
+        # Our read is stuck here, with its lock. Only our giving way lets this end.
+        with world.source.connect() as connection:
+            connection.execute("SET lock_timeout = '30s'")
+            connection.execute(migration)
+
+    once(monkeypatch, reading.Conformer, "rows", migrate)
+    world.sync()
+    world.assert_equal()
+
+
+def test_rows_that_change_during_a_load_are_caught_up_and_a_migration_restarts_it(world, monkeypatch):
+    world.sql(TABLES)
+    world.configure(range_megabytes=0.02)
+    changes = "UPDATE t SET id = id + 1000 WHERE id % 7 = 0; DELETE FROM t WHERE id % 5 = 0; UPDATE t SET a = 'A'"
+    once(monkeypatch, loads, "load_range", lambda: world.sql(changes), after=True)
+    world.sync()
+    world.assert_equal()
+    assert "load_restarted" not in {event.kind for event in world.hook.events()}
+    once(monkeypatch, loads, "load_range", lambda: world.sql("ALTER TYPE mood RENAME VALUE 'low' TO 'x'"), after=True)
+    world.hook.reload(["public.t"])
+    world.assert_equal()
+    assert "load_restarted" in {event.kind for event in world.hook.events()}
+
+
+def test_other_tables_keep_in_step_and_readers_keep_the_old_rows_while_a_load_waits_for_its_ranges(world):
+    world.sql(f"{TABLES}; CREATE TABLE small (id int PRIMARY KEY)")
+    world.sync()
+    world.configure(range_megabytes=0.02)
+    old = world.target.rows("t")
+    world.sql("ALTER TABLE t ALTER a TYPE text USING 'new'")
+    world.hook.sync(run_loads=False)
+    first, *rest = world.hook.pending_ranges()
+    world.hook.load_range(first)
+    world.sql("INSERT INTO small VALUES (1)")
+    world.hook.sync(run_loads=False)
+    world.assert_equal("small")
+    [status] = [item for item in world.hook.status() if item.table == "public.t"]
+    assert (status.state, status.ranges_done, status.ranges) == ("loading", 1, len(rest) + 1)
+    assert world.target.rows("t") == old
+    world.sync()
+    world.assert_equal()
+
+
+def test_the_log_is_read_in_pieces_also_while_writers_commit(world, monkeypatch):
+    monkeypatch.setattr(log, "PIECE_ENTRIES", 10)
+    monkeypatch.setattr(reading, "KEYS_PER_QUERY", 40)
+    world.sql(TABLES)
+    world.sync()
+    stop = threading.Event()
+
+    def write():
+        with world.source.connect() as connection:
+            for number in count():
+                connection.execute("UPDATE t SET a = %s WHERE id = %s", [number, number % 300])
+                if stop.wait(0.003):
+                    return
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        for number in range(3):
+            world.sql("UPDATE t SET b = %s WHERE id %% 3 = %s", [number, number])
+            world.sync()
+    finally:
+        stop.set()
+        writer.join()
+    world.sync()
+    world.assert_equal()
+    assert world.loads() == {"public.t": 1}
+
+
+def test_a_backlog_past_its_cap_becomes_a_reload(world):
+    world.sql(TABLES)
+    world.sync()
+    world.configure(backlog_max_keys=100)
+    world.sql("UPDATE t SET a = 'A'")
+    world.sync()
+    world.assert_equal()
+    assert any("than 100 changed keys" in event.message for event in world.hook.events())
+
+
+def test_a_transaction_that_logged_the_old_name_of_a_schema_is_not_lost(world):
+    world.sql("CREATE SCHEMA s1; CREATE TABLE s1.t (id int PRIMARY KEY)")
+    world.subscribe(tables=["s?.*"], target_schema="main")
+    world.sync()
+    with world.source.connect() as slow, slow.transaction():
+        slow.execute("INSERT INTO s1.t VALUES (1)")
+        world.sql("ALTER SCHEMA s1 RENAME TO s2")
+        world.sync()
+        world.sync()
+    world.sync()
+    assert world.target.rows("t") == [(1,)]

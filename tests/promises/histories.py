@@ -1,0 +1,110 @@
+"""Random statements for a source. Each generator looks at the live catalog, and any statement may be refused."""
+
+NAMES = ["a", "b", "c", "Mixed Case", "se'lect"]
+TABLES = ["t1", "t2", "t3"]
+
+
+def quote(name):
+    return f'"{name}"'
+
+
+class History:
+    types = ("int", "bigint", "text", "varchar(5)", "varchar(30)", "numeric(12,2)", "double precision")
+    """Every one of them takes a small number."""
+
+    def __init__(self, source, chance):
+        self.source, self.chance = source, chance
+
+    def _pick(self):
+        tables = [table.partition(".")[2] for table in self.source.tables()]
+        table = self.chance.choice(tables or TABLES)
+        columns = [quote(column.name) for column in self.source.describe(table)] if tables else ["id"]
+        return quote(table), columns or ["id"]
+
+    def _number(self):
+        return self.chance.randint(1, 40)
+
+    def create(self):
+        key = self.chance.choice([", PRIMARY KEY (id)"] * 3 + [", PRIMARY KEY (a, id)", ""])
+        return f"CREATE TABLE {self.chance.choice(TABLES)} (id int, a {self.chance.choice(self.types)}, b text{key})"
+
+    def dml(self):
+        table, columns = self._pick()
+        column, n = self.chance.choice(columns), self._number()
+        where = f"WHERE CAST({self.chance.choice(columns)} AS text) LIKE '%{n % 10}%'"
+        rows = ", ".join(f"({', '.join(repr(str(self._number())) for _ in columns)})" for _ in range(4))
+        insert = f"INSERT INTO {table} VALUES {rows} ON CONFLICT DO NOTHING"
+        value = self.chance.choice([f"'{n}'", f"'{n + 100}'", "NULL"])
+        return self.chance.choice(
+            [insert, insert, f"UPDATE {table} SET {column} = {value} {where}", f"DELETE FROM {table} {where}"]
+        )
+
+    def ddl(self):
+        table, columns = self._pick()
+        return self.chance.choice(self._ddl(table, self.chance.choice(columns), self.chance.choice(columns)))
+
+    def _ddl(self, table, column, other):
+        alter, new, type_ = f"ALTER TABLE {table}", quote(self.chance.choice(NAMES)), self.chance.choice(self.types)
+        second = self.chance.choice(TABLES)
+        return [
+            self.create(),
+            self.create(),
+            f"{alter} ADD {new} {type_}",
+            f"{alter} ADD {new} {type_} NOT NULL DEFAULT '{self._number()}'",
+            f"{alter} DROP {column}",
+            f"{alter} RENAME {column} TO {new}",
+            f"{alter} RENAME {column} TO x; {alter} RENAME {other} TO {column}; {alter} RENAME x TO {other}",
+            f"{alter} DROP {column}; {alter} ADD {column} {type_}",
+            f"{alter} RENAME TO {second}",
+            f"{alter} RENAME TO x; ALTER TABLE {second} RENAME TO {table}; ALTER TABLE x RENAME TO {second}",
+            f"DROP TABLE {table}",
+        ]
+
+
+class PostgresHistory(History):
+    def create(self):
+        if self.chance.random() > 0.25:
+            return super().create()
+        table = self.chance.choice(TABLES)
+        parts = (self._partition(table, low) for low in (0, 20, 100))
+        return f"CREATE TABLE {table} (id int PRIMARY KEY, a text) PARTITION BY RANGE (id); {'; '.join(parts)}"
+
+    def _partition(self, table, low):
+        name = f"part{self.chance.getrandbits(40)}"
+        return f"CREATE TABLE {name} PARTITION OF {table} FOR VALUES FROM ({low}) TO ({low + 20})"
+
+    def _ddl(self, table, column, other):
+        alter, type_ = f"ALTER TABLE {table}", self.chance.choice(self.types)
+        keys = self.source.sql("SELECT conname FROM pg_constraint WHERE conrelid = to_regclass(%s)", [table])
+        leaves = self.source.sql(
+            "SELECT inhrelid::regclass FROM pg_inherits WHERE inhparent = to_regclass(%s)", [table]
+        )
+        unkey = "".join(f"{alter} DROP CONSTRAINT {quote(name)};" for (name,) in keys)
+        on_leaves = [f"{verb} {leaf}" for (leaf,) in leaves for verb in ("DROP TABLE", "TRUNCATE")]
+        return [
+            *super()._ddl(table, column, other),
+            *on_leaves,
+            *(self._partition(table, low) for low in (0, 20) if leaves),
+            f"{alter} ALTER {column} TYPE {type_} USING {column}::text::numeric::{type_}",
+            f"{alter} ALTER {column} TYPE {type_}",
+            f"{alter} ALTER {column} {self.chance.choice(['SET', 'DROP'])} NOT NULL",
+            f"{alter} ADD {quote(self.chance.choice(NAMES))} int DEFAULT floor(random() * 9)",
+            f"{unkey} {alter} ADD PRIMARY KEY ({column})",
+            f"{unkey} SELECT",
+            f"{alter} REPLICA IDENTITY {self.chance.choice(['FULL', 'NOTHING', 'DEFAULT'])}",
+            f"{alter} REPLICA IDENTITY NOTHING; UPDATE {table} SET id = id + 1; {alter} REPLICA IDENTITY DEFAULT",
+            f"TRUNCATE {table}",
+            f"VACUUM FULL {table}",
+        ]
+
+
+class SqliteHistory(History):
+    def dml(self):
+        if self.chance.random() > 0.1:
+            return super().dml()
+        table, columns = self._pick()
+        value = self.chance.choice(["2.5", "'n/a'", "x'00ff'"])
+        return f"UPDATE {table} SET {self.chance.choice(columns)} = {value} WHERE rowid % 3 = 0"
+
+
+HISTORIES = {"postgres": PostgresHistory, "sqlite": SqliteHistory}

@@ -1,0 +1,132 @@
+"""Any task may die, freeze or run twice. The next cycle ends right, and readers never see half a job."""
+
+import os
+import random
+import signal
+import threading
+from itertools import count
+
+import pytest
+
+from airflow_ddl_provider.ledger.records import Verb
+from tests.promises.workers import STEPS, Worker
+
+pytestmark = pytest.mark.slow
+
+ACCOUNTS, TOTAL = 300, 300 * 100
+KILLS = 200 if os.environ.get("SOAK") else 25
+
+
+def open_accounts(world):
+    world.sql("CREATE TABLE accounts (id int PRIMARY KEY, balance int NOT NULL, pad text)")
+    world.sql("INSERT INTO accounts SELECT n, 100, repeat('x', 50) FROM generate_series(1, %s) n", [ACCOUNTS])
+
+
+def transfer(number):
+    giver, taker = number % ACCOUNTS + 1, (number * 7 + 3) % ACCOUNTS + 1
+    return (
+        f"UPDATE accounts SET balance = balance - 5 WHERE id = {giver};"
+        f"UPDATE accounts SET balance = balance + 5 WHERE id = {taker}"
+    )
+
+
+def assert_whole(world):
+    balances = [balance for (balance,) in world.target.rows("accounts", "balance")]
+    assert (len(balances), sum(balances)) == (ACCOUNTS, TOTAL)
+
+
+@pytest.mark.parametrize("work", ["alter", "reload by ranges"])
+def test_a_kill_at_each_point_loses_nothing_and_causes_no_further_reload(world, work):
+    open_accounts(world)
+    world.sync()
+    world.configure(range_megabytes=0.04)
+    killed_at = set()
+    for number in count(1):
+        before = world.loads()["public.accounts"]
+        world.sql(transfer(number))
+        world.sql(f"ALTER TABLE accounts ADD c{number} int DEFAULT 1" if work == "alter" else "VACUUM FULL accounts")
+        worker = Worker(world, at=number)
+        if not worker.join():
+            break
+        killed_at.add(worker.passed[-1])
+        assert_whole(world)
+        world.sql(transfer(-number))
+        world.sync()
+        world.assert_equal()
+        assert world.loads()["public.accounts"] - before <= (work != "alter")
+    steps = {"Book.flush", "Source.confirm", "Target.commit"}
+    steps |= {"Target.begin_load", "Target.stage", "Ledger.report_range"} if work != "alter" else set()
+    assert steps <= set(STEPS) and {f"after {step}" for step in steps} <= killed_at
+
+
+@pytest.mark.parametrize("point", ["after Slot.start", "after Target.stage", "after Target.commit"])
+def test_a_kill_in_the_first_load(world, point):
+    open_accounts(world)
+    world.configure(range_megabytes=0.04)
+    assert Worker(world, at=point).join()
+    world.sql(transfer(1))
+    world.sync()
+    world.assert_equal()
+    assert len(world.source.slots()) == 1
+
+
+@pytest.mark.parametrize("target_kind", ["iceberg"])
+def test_a_kill_between_renaming_an_iceberg_table_and_committing_to_it(world):
+    open_accounts(world)
+    world.sync()
+    world.sql("ALTER TABLE accounts RENAME TO wallets")
+    assert Worker(world, at="before Iceberg.send").join()
+    world.sync()
+    world.assert_equal()
+    assert world.target.tables() == ["public.wallets"]
+
+
+@pytest.mark.parametrize("ledger_kind", ["postgres"])
+@pytest.mark.parametrize("then", ["a new value", "the old value again"])
+def test_a_frozen_worker_that_wakes_after_its_lease_has_passed_on_changes_nothing(world, then):
+    open_accounts(world)
+    world.sync()
+    world.sql("UPDATE accounts SET pad = 'stale'")
+    frozen = Worker(world, at="before Target.commit", how=signal.SIGSTOP)
+    try:
+        frozen.reach("before Target.commit")
+        world.ledger.sql("SELECT pg_terminate_backend(pid, 10000) FROM pg_locks WHERE locktype = 'advisory'")
+        world.sql("UPDATE accounts SET pad = %s", ["new" if then == "a new value" else "x" * 50])
+        world.sync()
+    finally:
+        os.kill(frozen.process.pid, signal.SIGCONT)
+    frozen.join()
+    assert frozen.passed[-1] == "raised Busy"
+    world.assert_equal()
+
+
+@pytest.mark.parametrize("target_kind", ["iceberg", "postgres"])
+def test_money_is_conserved_under_writers_kills_and_overlapping_runs(world):
+    open_accounts(world)
+    world.sync()
+    world.configure(range_megabytes=0.04)
+    chance, stop = random.Random(7), threading.Event()
+
+    def write():
+        with world.source.connect() as connection:
+            for number in count():
+                connection.execute(transfer(number))
+                if stop.wait(0.005):
+                    return
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    try:
+        kills = 0
+        while kills < KILLS:
+            if chance.random() < 0.2:
+                world.hook.request(Verb.RELOAD, ["public.accounts"])
+            workers = [Worker(world, at=chance.randint(1, 14)) for _ in range(2)]
+            assert_whole(world)
+            kills += sum(worker.join() for worker in workers)
+            assert_whole(world)
+    finally:
+        stop.set()
+        writer.join()
+    world.sync()
+    world.assert_equal()

@@ -1,0 +1,154 @@
+"""Random rows, migrations, policies, pauses, reloads and kills. After every cycle each table is active and equal, or
+in the state that its policy says. `make soak` runs it SOAK times as long.
+"""
+
+import os
+import random
+import sqlite3
+from collections import Counter
+from itertools import count
+
+import psycopg
+import pytest
+from hypothesis import HealthCheck, Phase, note, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from airflow_ddl_provider import Policy
+from tests.promises.histories import HISTORIES
+from tests.promises.workers import Worker
+from tests.support.world import World
+
+SOAK = int(os.environ.get("SOAK", "1"))
+
+#: Each policy, with the states that it may put a table in, and the call that lets the table go on.
+POLICIES = [
+    (Policy(), {}),
+    (Policy(), {}),
+    (Policy(drop="perform"), {}),
+    (Policy(mode="on_demand"), {"awaiting_approval": "approve"}),
+    (Policy(mode="off"), {"refresh_required": "reload"}),
+    (Policy(mode="stop"), {"suspended": "resume"}),
+    (Policy(incompatible="suspend", auto_reload_max_rows=5), {"refresh_required": "reload"}),
+    (Policy.data_gate(), {"error": "reload"}),
+]
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, world, source_kind, tally):
+        super().__init__()
+        self.world, self.source_kind, self.tally = world, source_kind, tally
+
+    @initialize(number=st.integers(0, 2**32))
+    def begin(self, number):
+        self.chance = random.Random(number)
+        self.history = HISTORIES[self.source_kind](self.world.source, self.chance)
+        policy, self.ways_on = self.chance.choice(POLICIES)
+        note(repr(policy))
+        self.world.subscribe(policy=policy)
+        self.world.configure(range_megabytes=self.chance.choice([128, 0.004]))
+        self.world.sql("CREATE TABLE steady (id int PRIMARY KEY)")
+        self.execute([self.history.create] * 3 + [self.history.dml] * 8)
+        self.cycle()
+
+    def execute(self, makers):
+        for make in makers:
+            statement = make()
+            try:
+                self.world.sql(statement)
+            except (psycopg.Error, sqlite3.Error):
+                continue
+            note(statement)
+            self.tally["DML" if make == self.history.dml else "DDL"] += 1
+
+    def write(self):
+        self.execute(self.chance.choices([self.history.dml, self.history.ddl], k=self.chance.randint(1, 7)))
+
+    def active(self):
+        return sorted(table for table, state in self.world.states().items() if state == "active")
+
+    @rule()
+    def write_then_cycle(self):
+        self.write()
+        self.cycle()
+
+    @rule()
+    def write_twice_then_cycle(self):
+        self.write()
+        self.world.hook.drain()
+        self.write_then_cycle()
+
+    @rule(point=st.integers(1, 12))
+    def crash(self, point):
+        self.write()
+        note(f"a cycle that is killed at point {point}")
+        self.tally["kills"] += Worker(self.world, at=point).join()
+        self.write_then_cycle()
+
+    @rule()
+    def pause_one(self):
+        for table in self.chance.sample(self.active(), min(1, len(self.active()))):
+            note(f"suspend {table}")
+            self.world.hook.suspend([table])
+            self.write()
+            self.world.sync()
+            self.write()
+            self.world.hook.resume([name for name, state in self.world.states().items() if state == "suspended"])
+        self.cycle()
+
+    @rule()
+    def reload_one(self):
+        self.write()
+        note("reload")
+        self.world.hook.reload(self.active()[-1:])
+        self.cycle()
+
+    def cycle(self):
+        world = self.world
+        for _ in range(6):
+            note("sync")
+            world.sync()
+            self.tally["cycles"] += 1
+            present = {table for table in world.subscribed() if world.source.describe(table)}
+            states = {table: state for table, state in world.states().items() if table in present}
+            if active := [table for table, state in states.items() if state == "active"]:
+                world.assert_equal(*active)
+            held = {table: state for table, state in states.items() if state != "active"}
+            assert states.keys() == present
+            if not held:
+                return
+            for table, state in held.items():
+                # It may wait for the name of a table that the policy holds back.
+                if state != "load_pending":
+                    assert state in self.ways_on, f"{table} is {state}: {world.reason(table)}"
+                    getattr(world.hook, self.ways_on[state])([table])
+        raise AssertionError({table: world.reason(table) for table in held})
+
+    def teardown(self):
+        self.world.close()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source_kind", HISTORIES)
+def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind):
+    tally, folders = Counter(), count()
+
+    @seed(f"{source_kind} {target_kind} {SOAK}")
+    def machine():
+        folder = tmp_path / str(next(folders))
+        folder.mkdir()
+        return Machine(World(folder, servers, source=source_kind, target=target_kind), source_kind, tally)
+
+    run_state_machine_as_test(
+        machine,
+        settings=settings(
+            max_examples=2 * SOAK,
+            stateful_step_count=10,
+            deadline=None,
+            database=None,
+            phases=[Phase.generate],
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
+    print(dict(tally))
+    assert tally["cycles"] and tally["DDL"]

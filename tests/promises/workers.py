@@ -1,0 +1,108 @@
+"""Runs a hook in a process of its own, which kills or freezes itself at a chosen point.
+
+A point lies just before or just after a durable step, and is named for it: "after Target.commit". Steps are wrapped
+here, so the product carries no code for this.
+"""
+
+import multiprocessing
+import os
+import signal
+from collections import Counter
+from functools import wraps
+from pkgutil import resolve_name
+
+STEPS = {
+    "Book.flush": ["ledger.book:Book.flush"],
+    "Ledger.report_range": ["ledger.store:Ledger.report_range"],
+    "Slot.start": ["sources.postgres.slot:Slot.start"],
+    "Source.confirm": ["sources.postgres.source:PostgresSource.confirm"],
+    "Iceberg.send": ["targets.iceberg.commits:Commit.send"],
+    **{
+        f"Target.{step}": [f"targets.iceberg.target:IcebergTarget.{step}", f"targets.sql.target:SqlTarget.{step}"]
+        for step in ("begin_load", "stage", "commit", "discard")
+    },
+}
+
+# Forked from a process that has imported everything and started no thread, so that each costs milliseconds.
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(
+    [
+        __name__,
+        "airflow_ddl_provider.hooks",
+        "airflow_ddl_provider.engine.sync",
+        "airflow_ddl_provider.ledger.store",
+        "airflow_ddl_provider.sources.postgres.source",
+        "airflow_ddl_provider.targets.iceberg.target",
+        "airflow_ddl_provider.targets.sql.postgres",
+        "airflow.providers.postgres.hooks.postgres",
+        "airflow.providers.apache.iceberg.hooks.iceberg",
+        "pyiceberg.catalog.sql",
+        "tests.promises.warm",
+    ]
+)
+
+
+class Worker:
+    """`at` is the number of a point, counted from 1, or a point's name for its first time."""
+
+    def __init__(self, world, at=None, how=signal.SIGKILL):
+        subscription = world.hook.subscription
+        self._points, sender = _context.Pipe(duplex=False)
+        self.process = _context.Process(target=_work, args=(dict(os.environ), subscription, at, how, sender))
+        self.process.start()
+        sender.close()
+        self.passed = []
+
+    def reach(self, point):
+        while point not in self.passed:
+            assert self._points.poll(120), f"the worker never reached {point}"
+            self.passed.append(self._points.recv())
+
+    def join(self):
+        """Waits for its end, and says whether it was killed."""
+        self.process.join(300)
+        assert self.process.exitcode in (0, -signal.SIGKILL), f"the worker ended with {self.process.exitcode}"
+        try:
+            while True:
+                self.passed.append(self._points.recv())
+        except EOFError:
+            self._points.close()
+        return self.process.exitcode != 0
+
+
+def _work(environment, subscription, at, how, sender):
+    from airflow_ddl_provider.hooks import SubscriptionHook
+    from airflow_ddl_provider.model.errors import Problem
+
+    os.environ.clear()
+    os.environ.update(environment)
+    passed = Counter()
+
+    def point(name):
+        passed[name] += 1
+        sender.send(name)
+        if at == passed.total() or (at == name and passed[name] == 1):
+            os.kill(os.getpid(), how)
+
+    for name, paths in STEPS.items():
+        for path in paths:
+            owner, method = f"airflow_ddl_provider.{path}".rsplit(".", 1)
+            _wrap(resolve_name(owner), method, name, point)
+    try:
+        SubscriptionHook(subscription).sync()
+    except Problem as problem:
+        sender.send(f"raised {type(problem).__name__}")
+
+
+def _wrap(owner, method, name, point):
+    step = getattr(owner, method)
+
+    @wraps(step)
+    def wrapped(*arguments, **keywords):
+        if name in ("Target.commit", "Iceberg.send"):
+            point(f"before {name}")
+        result = step(*arguments, **keywords)
+        point(f"after {name}")
+        return result
+
+    setattr(owner, method, wrapped)
