@@ -13,6 +13,7 @@ from airflow_ddl_provider.engine import loads
 from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.engine.cycle import Cycle, Report, TableChange
 from airflow_ddl_provider.engine.loads import RangeRef
+from airflow_ddl_provider.engine.pool import side_by_side
 from airflow_ddl_provider.ledger.records import RangeResult
 from airflow_ddl_provider.model.errors import Retry
 
@@ -72,18 +73,23 @@ def sync(
 
 def _stage(context: Context, ranges: list[RangeRef], progress: Progress | None) -> set[str]:
     """Returns the loads that met trouble."""
-    stalled, refused = set(), set()
-    for ref in ranges:
+    stalled: set[str] = set()
+
+    def stage(own: Context, ref: RangeRef) -> RangeResult | None:
         if ref.load_id in stalled:
-            continue
+            return None
         try:
-            result = persistently(partial(loads.load_range, context, ref))
+            result = persistently(partial(loads.load_range, own, ref))
         except Retry as error:
             log.warning("%s: %s", ref.table, error)
             result = None
         if result is None or result.receipt is None:
             stalled.add(ref.load_id)
-        if result and result.cause:
+        return result
+
+    refused = set()
+    for ref, outcome in side_by_side(context, ranges, stage):
+        if (result := outcome()) and result.cause:
             refused.add(ref.load_id)
         if progress:
             progress(ref, result)

@@ -134,13 +134,21 @@ class Book:
         self._told.append(event)
         self._insert(t.events, table_uid=record and record.uid, at=event.at.timestamp(), event=to_json(event))
 
-    def move(self, record: Record, state: State, cause: str = "", next_step: str = "", actor: str = SYSTEM) -> None:
+    def move(
+        self,
+        record: Record,
+        state: State,
+        cause: str = "",
+        next_step: str = "",
+        actor: str = SYSTEM,
+        severity: Severity | None = None,
+    ) -> None:
         """Set a table's state, with one event for each transition."""
         if state != record.state:
             record.moved_at = now()
         if state != record.state or (state in _SEVERITY and cause != record.cause):
             message = f"Now {state}. {cause} {next_step}".strip()
-            self.tell(record, "state", message, _SEVERITY.get(state, Severity.INFO), actor=actor)
+            self.tell(record, "state", message, severity or _SEVERITY.get(state, Severity.INFO), actor=actor)
         record.state, record.cause, record.next_step = state, cause, next_step
 
     def synced(self, uids: Iterable[str], at: datetime) -> None:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
 
 HEAD = "0001"
 VERSION_TABLE = "_ddl_ledger_version"
 
 metadata = sa.MetaData()
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")
-_Json = sa.Text(2**32 - 1).with_variant(sa.Text, "postgresql", "sqlite")
-_Blob = sa.LargeBinary(2**32 - 1)
+_Json = sa.Text().with_variant(LONGTEXT(), "mysql")
+_Blob = sa.LargeBinary().with_variant(LONGBLOB(), "mysql")
 
 subscriptions = sa.Table(
     "_ddl_subscriptions",

@@ -74,6 +74,8 @@ class Target(Abilities, ABC):
     A method that works on a table raises Trouble if a person must act, and Retry if trying again may do.
     """
 
+    parallel = False
+    """Whether several connections can write to it at once."""
     readable = True
     """Whether its rows can be read back, and so counted and verified."""
 

@@ -78,6 +78,7 @@ class _Receipt:
 
 class IcebergTarget(Target):
     name_limit = 255
+    parallel = True
 
     @cached_property
     def catalog(self) -> Catalog:

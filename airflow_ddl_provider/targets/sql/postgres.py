@@ -13,6 +13,7 @@ from airflow_ddl_provider.drivers import literal, postgres, quote
 from airflow_ddl_provider.drivers.postgres_types import type_of
 from airflow_ddl_provider.model.errors import Problem, Retry, Trouble
 from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot
+from airflow_ddl_provider.targets.base import Write, Written
 from airflow_ddl_provider.targets.sql import postgres_ddl
 from airflow_ddl_provider.targets.sql.postgres_ddl import PostgresRules
 from airflow_ddl_provider.targets.sql.target import STAMPS, Inspected, Script, SqlTarget, name_of, names
@@ -31,6 +32,7 @@ _DEPENDED_ON = ("0A000", "2BP01")
 
 
 class PostgresTarget(PostgresRules, SqlTarget):
+    parallel = True
     _connection: postgres.Connection | None = None
 
     @property
@@ -81,6 +83,22 @@ class PostgresTarget(PostgresRules, SqlTarget):
                 "WHERE current_setting('synchronous_commit') = 'off'"
             )
             yield
+
+    def begin_load(self, load_id: str, reshape: Reshape) -> str:
+        self._ready_schema(reshape.after.place)
+        return super().begin_load(load_id, reshape)
+
+    def commit(self, write: Write) -> Written:
+        if write.found is None or write.found.stamp is None or write.found.layout.place != write.reshape.after.place:
+            self._ready_schema(write.reshape.after.place)
+        return super().commit(write)
+
+    def _ready_schema(self, place: Place) -> None:
+        """In a short transaction of its own, one writer at a time: two would collide in creating the same things."""
+        with self.transaction(place):
+            self.execute("SET LOCAL lock_timeout = '30s'")
+            self.execute("SELECT pg_advisory_xact_lock(hashtext('airflow-ddl-provider'))")
+            self._ensure_stamps(place.schema)
 
     def reading(self, place: Place) -> AbstractContextManager[None]:
         return self._errors(place)

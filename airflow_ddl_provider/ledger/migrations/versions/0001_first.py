@@ -2,13 +2,14 @@
 
 import sqlalchemy as sa
 from alembic import op
+from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
 
 revision = "0001"
 down_revision = None
 
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")
-_Json = sa.Text(2**32 - 1).with_variant(sa.Text, "postgresql", "sqlite")
-_Blob = sa.LargeBinary(2**32 - 1)
+_Json = sa.Text().with_variant(LONGTEXT(), "mysql")
+_Blob = sa.LargeBinary().with_variant(LONGBLOB(), "mysql")
 
 
 def upgrade() -> None:

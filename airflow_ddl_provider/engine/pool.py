@@ -1,0 +1,47 @@
+"""Doing several pieces of work at once, each with connections of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from queue import SimpleQueue
+from typing import TypeVar
+
+from airflow_ddl_provider.engine.context import Context
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def side_by_side(
+    context: Context, items: Sequence[T], work: Callable[[Context, T], R]
+) -> Iterator[tuple[T, Callable[[], R]]]:
+    """Each item as it ends, with a call that gives its result or raises its exception. Work must not touch a book."""
+    workers = min(len(items), context.subscription.max_parallel_reads if context.target.parallel else 1)
+    if workers <= 1:
+        yield from ((item, partial(work, context, item)) for item in items)
+        return
+    free: SimpleQueue[Context] = SimpleQueue()
+
+    def run(item: T) -> R:
+        own = free.get()
+        try:
+            return work(own, item)
+        finally:
+            free.put(own)
+
+    with ExitStack() as stack:
+        for _ in range(workers):
+            source = type(context.source)(context.source.endpoint, context.subscription)
+            target = type(context.target)(context.target.endpoint)
+            stack.callback(source.close)
+            stack.callback(target.close)
+            free.put(replace(context, source=source, target=target))
+        pool = ThreadPoolExecutor(workers, thread_name_prefix="ddl")
+        stack.callback(pool.shutdown, cancel_futures=True)
+        futures: dict[Future[R], T] = {pool.submit(run, item): item for item in items}
+        for future in as_completed(futures):
+            yield futures[future], future.result
