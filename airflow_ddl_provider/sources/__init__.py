@@ -10,6 +10,8 @@ from airflow_ddl_provider.model.subscription import Subscription
 from airflow_ddl_provider.sources.base import Source
 
 _BY_CONN_TYPE = {
+    "ibmdb2": "db2.source:Db2Source",
+    "informix": "informix:InformixSource",
     "mysql": "mysql.source:MysqlSource",
     "postgres": "postgres.source:PostgresSource",
     "sqlite": "sqlite:SqliteSource",
@@ -17,10 +19,13 @@ _BY_CONN_TYPE = {
 
 
 def open_source(endpoint: Endpoint, subscription: Subscription) -> Source:
-    if endpoint.conn_type not in _BY_CONN_TYPE:
+    # Informix has no provider of its own: an ODBC, JDBC or Db2 connection names it as its dialect.
+    informix = str(endpoint.fields.get("extra", {}).get("dialect")).lower() == "informix"
+    name = _BY_CONN_TYPE.get("informix" if informix else endpoint.conn_type)
+    if name is None and endpoint.engine is None:
         raise SetupError(
             f"Connection {endpoint.conn_id} is of type {endpoint.conn_type}, which cannot be a source.",
-            f"Give source_conn_id a connection of type {' or '.join(_BY_CONN_TYPE)}.",
+            "Give source_conn_id a connection to a SQL database.",
         )
-    source: Source = resolve_name(f"{__name__}.{_BY_CONN_TYPE[endpoint.conn_type]}")(endpoint, subscription)
+    source: Source = resolve_name(f"{__name__}.{name or 'generic:GenericSource'}")(endpoint, subscription)
     return source

@@ -10,6 +10,7 @@ from airflow_ddl_provider.targets.base import Target
 
 _BY_CONN_TYPE = {
     "fs": "script.dialects:open_scripts",
+    "ibmdb2": "generic.db2:Db2Target",
     "iceberg": "iceberg.target:IcebergTarget",
     "mysql": "sql.mysql:MysqlTarget",
     "postgres": "sql.postgres:PostgresTarget",
@@ -18,10 +19,11 @@ _BY_CONN_TYPE = {
 
 
 def open_target(endpoint: Endpoint) -> Target:
-    if endpoint.conn_type not in _BY_CONN_TYPE:
+    name = _BY_CONN_TYPE.get(endpoint.conn_type)
+    if name is None and endpoint.engine is None:
         raise SetupError(
             f"Connection {endpoint.conn_id} is of type {endpoint.conn_type}, which cannot be a target.",
-            f"Give target_conn_id a connection of type {', '.join(_BY_CONN_TYPE)}.",
+            "Give target_conn_id a connection to a SQL database, or one of type iceberg or fs.",
         )
-    target: Target = resolve_name(f"{__name__}.{_BY_CONN_TYPE[endpoint.conn_type]}")(endpoint)
+    target: Target = resolve_name(f"{__name__}.{name or 'generic.target:GenericTarget'}")(endpoint)
     return target

@@ -1,0 +1,182 @@
+"""Sessions, errors and values of any database that SQLAlchemy reaches."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from types import SimpleNamespace
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.engine.default import DefaultDialect
+
+from airflow_ddl_provider.drivers import Endpoint
+from airflow_ddl_provider.model.errors import SetupError
+from airflow_ddl_provider.model.types import Kind
+from airflow_ddl_provider.rows.values import hexed
+
+BATCH_BYTES = 8 << 20
+BATCH_ROWS = 10_000
+
+_ABOUT_TLS = re.compile(r"ssl|tls|encrypt|secur|cert", re.IGNORECASE)
+_ABOUT_LOCKS = re.compile(r"\b(deadlock(ed)?|locked|lock (request |wait )?time ?out|conflict|resource busy)\b", re.I)
+_PASSING_STATES = ("08", "40", "HYT", "55P03", "57011", "57014", "57033")
+_STATES_WITHOUT_VALUES = (*_PASSING_STATES, "42", "55", "57")
+
+
+def connect(endpoint: Endpoint) -> sa.Connection:
+    """A session in the hook's SQLAlchemy dialect."""
+    assert endpoint.engine is not None
+    try:
+        engine: sa.Engine = endpoint.engine()
+    except Exception as error:
+        # The message of a URL that cannot be parsed holds the password.
+        known = isinstance(error, sa.exc.NoSuchModuleError | ImportError)
+        raise SetupError(
+            f"Connection {endpoint.conn_id} gives no SQLAlchemy engine: {error if known else type(error).__name__}.",
+            f"Install the SQLAlchemy dialect and the driver for {endpoint.conn_type}, and check the connection.",
+        ) from None
+    if type(engine.dialect).connect is DefaultDialect.connect:
+        sa.event.listen(engine, "do_connect", lambda *_: endpoint.connect())
+    else:
+        _require_tls_extras(endpoint, engine.url)
+    try:
+        return engine.connect()
+    except SetupError:
+        raise
+    except Exception as error:
+        cause = _first_line(error)
+        for secret in filter(None, [endpoint.fields.get("password"), *engine.url.query.values()]):
+            cause = cause.replace(str(secret), "***")
+        raise SetupError(
+            f"Connection {endpoint.conn_id} cannot connect: {cause}.",
+            "Check its host, port, database, login and extra, and that the server is up.",
+        ) from None
+
+
+def _require_tls_extras(endpoint: Endpoint, url: sa.URL) -> None:
+    """A dialect that wraps its driver must connect by the URL, which may have lost the extras."""
+    carried = {name.lower() for name in url.query}
+    extra = endpoint.fields.get("extra", {})
+    if lost := [name for name in extra if _ABOUT_TLS.search(name) and name.lower() not in carried]:
+        raise SetupError(
+            f"Connection {endpoint.conn_id} would connect without its extras {', '.join(lost)}, "
+            "which its hook leaves out of the SQLAlchemy URL.",
+            "Use a hook whose URL carries them, or set them in the driver's own configuration and remove them here.",
+        )
+
+
+class PlainDialect(DefaultDialect):
+    """Standard SQL with `?` markers, for a database whose catalog we read ourselves."""
+
+    supports_statement_cache = True
+    supports_native_decimal = True
+    max_identifier_length = 128
+
+
+def connect_plainly(endpoint: Endpoint, dialect: type[PlainDialect] = PlainDialect) -> sa.Connection:
+    """A session on the hook's own connection, which needs no SQLAlchemy dialect to be installed."""
+    raw = endpoint.connect()
+    driver: Any = SimpleNamespace(paramstyle="qmark", Error=Exception, Binary=bytes)
+    return sa.Engine(sa.NullPool(lambda: raw), dialect(dbapi=driver), sa.URL.create("default")).connect()
+
+
+def close(connection: sa.Connection) -> None:
+    try:
+        connection.close()
+    except sa.exc.DBAPIError:
+        # The server has gone, and the transaction with it.
+        connection.invalidate()
+    connection.engine.dispose()
+
+
+def _first_line(error: BaseException) -> str:
+    cause = getattr(error, "orig", None) or error
+    return (str(cause).strip().splitlines() or [type(cause).__name__])[0].rstrip(".")
+
+
+def sqlstate(error: BaseException) -> str:
+    """Drivers give it as an attribute, in the message, or as the first argument. Empty if this one does not."""
+    cause = getattr(error, "orig", None) or error
+    found = re.search(r"SQLSTATE=(\w{5})", str(cause)) or re.match(r"\('([0-9A-Z]{5})',", str(cause.args))
+    return str(getattr(cause, "sqlstate", None) or (found[1] if found else ""))
+
+
+def is_passing(error: sa.exc.StatementError) -> bool:
+    if state := sqlstate(error):
+        return state.startswith(_PASSING_STATES)
+    return getattr(error, "connection_invalidated", False) or bool(_ABOUT_LOCKS.search(_first_line(error)))
+
+
+def describe(error: sa.exc.StatementError, rows: bool = False) -> str:
+    """The error in words. If the statement dealt with `rows`, only words that cannot hold a value."""
+    state = sqlstate(error)
+    if not rows or state.startswith(_STATES_WITHOUT_VALUES):
+        return _first_line(error)
+    return type(error.orig).__name__ + (f", SQLSTATE {state}" if state else "")
+
+
+def unpadded(connection: sa.Connection, statement: str, *parameters: Any) -> list[tuple[Any, ...]]:
+    """The rows of a catalog query, without the blanks that pad their names."""
+    rows = connection.exec_driver_sql(statement, parameters)
+    return [tuple(cell.rstrip(" ") if isinstance(cell, str) else cell for cell in row) for row in rows]
+
+
+def columns_of(result: sa.Result[Any]) -> Iterator[list[Sequence[Any]]]:
+    """The result in chunks, each by column. Chunks start small, and grow while their rows prove to be."""
+    wanted = 16
+    with result:
+        while chunk := result.fetchmany(wanted):
+            columns: list[Sequence[Any]] = list(zip(*chunk, strict=True))
+            yield columns
+            long = (value for column in columns for value in column if isinstance(value, str | bytes | memoryview))
+            wanted = max(1, min(BATCH_ROWS, 8 * wanted, BATCH_BYTES * len(chunk) // (sum(map(len, long)) + 1)))
+
+
+def _whole(value: Any) -> Any:
+    """Some drivers give a large object as something to read."""
+    return value.read() if hasattr(value, "read") else value
+
+
+def _number(value: Any) -> str:
+    number = Decimal(str(value))
+    return f"{number:f}" if number.is_finite() else str(number)
+
+
+def _float(value: Any) -> str:
+    text = repr(float(value))
+    return {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}.get(text, text)
+
+
+def moment(value: date | time | str, finer: str = "") -> str:
+    """`finer` holds the digits beyond the microsecond. A driver gives as text what Python cannot hold."""
+    if isinstance(value, str):
+        return value.replace(" (BC)", "") + " BC" if " (BC)" in value else value
+    if not isinstance(value, datetime | time):
+        return value.isoformat()
+    zone = ""
+    if isinstance(value, datetime) and value.tzinfo:
+        value, zone = value.astimezone(UTC).replace(tzinfo=None), "+00"
+    return f"{value.replace(microsecond=0)}.{value.microsecond:06}{finer}".rstrip("0").removesuffix(".") + zone
+
+
+_TEXTS: dict[Kind, Callable[[Any], str]] = {
+    Kind.BOOLEAN: lambda value: "f" if value in (False, "f", "0") else "t",
+    Kind.INTEGER: str,
+    Kind.FLOAT: _float,
+    Kind.DECIMAL: _number,
+    Kind.BYTES: lambda value: hexed(bytes(_whole(value))),
+    Kind.DATE: moment,
+    Kind.TIME: moment,
+    Kind.TIMESTAMP: moment,
+    Kind.TIMESTAMPTZ: moment,
+    Kind.UUID: lambda value: str(value).lower(),
+}
+
+
+def texts(values: Sequence[Any], kind: Kind) -> list[str | None]:
+    """A driver's values in the forms of `rows.values`."""
+    text = _TEXTS.get(kind, lambda value: str(_whole(value)))
+    return [None if value is None else text(value) for value in values]

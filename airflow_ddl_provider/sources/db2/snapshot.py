@@ -1,0 +1,170 @@
+"""Reading Db2's catalog, rows and changed keys. Db2 has no snapshots: each read sees what is committed by then."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from airflow_ddl_provider.drivers import db2, generic, quote
+from airflow_ddl_provider.model.errors import Trouble
+from airflow_ddl_provider.model.schema import Column, Doubt, Table
+from airflow_ddl_provider.rows.matching import distinct
+from airflow_ddl_provider.sources.base import Bound, Keys, Note, Piece, Position, Range, Selection, Size
+from airflow_ddl_provider.sources.db2 import statements
+from airflow_ddl_provider.sources.db2.capture import Capture
+from airflow_ddl_provider.sources.db2.statements import name_of
+from airflow_ddl_provider.sources.scanning import ScanningSnapshot, ScanningSource
+
+KEYS_PER_STATEMENT = 200
+_FIRST = "FETCH FIRST 1 ROW ONLY"
+
+
+class Db2Snapshot(ScanningSnapshot):
+    def __init__(self, source: ScanningSource, connection: sa.Connection) -> None:
+        super().__init__(source, connection)
+        self.db2 = db2.Catalog(source.endpoint, connection)
+        self.capture = Capture(self.db2, source.endpoint.fields.get("extra", {}))
+        subscription = source.subscription
+        self.wants_log = subscription.capture != "compare" or any(
+            options.capture == "log" for options in subscription.overrides.values()
+        )
+
+    def listing(self) -> list[Table]:
+        with self.catalog():
+            entries = self.db2.tables()
+            own = self.capture.own_tables() if self.wants_log else set()
+        return [
+            Table(f"{e.schema}.{e.name}", e.schema, e.name, (), wildcard=e.is_table and (e.schema, e.name) not in own)
+            for e in entries
+        ]
+
+    def describe(self, tables: Sequence[Table], known: Mapping[str, Table]) -> list[Table]:
+        described = []
+        for table in tables:
+            with self.catalog():
+                if (entry := self.db2.table(table.schema, table.name)) is None:
+                    continue
+                facts: dict[str, Any] = {"created": entry.created, "altered": entry.altered, "version": entry.version}
+                facts["born"] = [[column.id, at] for column, at in zip(entry.columns, entry.born, strict=True)]
+                table = replace(table, columns=entry.columns, key=entry.key, comment=entry.comment, facts=facts)
+                if self.wants_log:
+                    table = self._captured(table) if entry.is_table else replace(table, unlogged="a view")
+            described.append(self._sampled(table, known.get(table.id)) if table.logged else table)
+        return described
+
+    def _captured(self, table: Table) -> Table:
+        logged, fault = self.capture.coverage(table, self.source.login)
+        if fault:
+            return replace(table, logged=(), unlogged=fault[0], facts=table.facts | {"remedy": fault[1]})
+        return replace(table, logged=logged, unlogged=None)
+
+    def _sampled(self, table: Table, before: Table | None) -> Table:
+        """Add what only the rows can tell: which new columns are still empty, and the first key, as a witness."""
+        old = {column.id for column in (before or table).columns}
+        try:
+            with self.briefly():
+                columns = [c if c.id in old else replace(c, fill_known=self._is_empty(table, c)) for c in table.columns]
+                witness = self._first_key(table) if table.keys_logged else None
+        except sa.exc.DBAPIError:
+            # Reading its rows will meet the same obstacle, and report it for this table alone.
+            return replace(table, facts=table.facts | {"witness": before.facts.get("witness") if before else None})
+        return replace(table, columns=tuple(columns), facts=table.facts | {"witness": witness})
+
+    def _is_empty(self, table: Table, column: Column) -> bool:
+        filled = f"SELECT 1 FROM {name_of(table)} WHERE {quote(column.name)} IS NOT NULL {_FIRST}"
+        return column.nullable and not self.db2.query(filled)
+
+    def _first_key(self, table: Table) -> dict[str, str | None] | None:
+        key = table.key_columns
+        for chunk in list(self._select(key, f"{name_of(table)} T ORDER BY {_names(key)} {_FIRST}")):
+            return {column.id: texts[0] for column, texts in zip(key, chunk, strict=True)}
+        return None
+
+    def _select(self, columns: Sequence[Column], rest: str, *parameters: Any) -> Iterator[list[list[str | None]]]:
+        query = f"SELECT {', '.join(map(statements.selected, columns))} FROM {rest} {db2.READ_ONLY}"
+        for chunk in generic.columns_of(self.connection.exec_driver_sql(query, parameters)):
+            yield list(map(statements.texts, columns, chunk))
+
+    def scan(self, table: Table, columns: Sequence[Column], selection: Selection) -> Iterator[list[list[str | None]]]:
+        for condition, parameters in _conditions(table.key_columns, selection):
+            yield from self._select(columns, f"{name_of(table)} T WHERE {condition}", *parameters)
+
+    def count(self, table: Table) -> int:
+        with self.reading(table):
+            return int(self.db2.query(f"SELECT COUNT_BIG(*) FROM {name_of(table)}")[0][0])
+
+    def split(self, table: Table, size: Size, pieces: int) -> list[Bound]:
+        key, step = table.key_columns, max(1, size.rows // pieces)
+        numbered = (
+            f"SELECT {_names(key)}, ROW_NUMBER() OVER (ORDER BY {_names(key)}) AS DDL_ROW FROM {name_of(table)} T"
+        )
+        rest = f"({numbered}) T WHERE MOD(DDL_ROW, {step}) = 0 ORDER BY DDL_ROW FETCH FIRST {pieces - 1} ROWS ONLY"
+        with self.reading(table):
+            rows = [row for chunk in self._select(key, rest) for row in zip(*chunk, strict=True)]
+        return [row for row in rows if None not in row]
+
+    def probe(self, table: Table) -> None:
+        self.db2.query(f"SELECT 1 FROM {name_of(table)} WHERE 1 = 0")
+
+    def grant(self, table: Table) -> str:
+        return f"GRANT SELECT ON {name_of(table)} TO {self.source.login}"
+
+    def reached(self) -> Position:
+        with self.catalog():
+            return {"commit": self.capture.reached(self.source.subscription.max_lag).hex(), "in": self.capture.schema}
+
+    def changes(self, position: Position, watched: Sequence[tuple[Table, Table]]) -> Iterator[Piece]:
+        reached = self.reached()
+        low, high = bytes.fromhex(position["commit"]), bytes.fromhex(reached["commit"])
+        for before, table in watched:
+            try:
+                with self.reading(table):
+                    yield from self._changes(before, table, position, low, high)
+            except Trouble as problem:
+                # The position moves on for the other tables, so this one must be read whole.
+                yield Piece(position, notes={table.id: [Note(Doubt.RELOAD, problem.cause.rstrip("."))]})
+        yield Piece(reached, last=True)
+
+    def _changes(self, before: Table, table: Table, position: Position, low: bytes, high: bytes) -> Iterator[Piece]:
+        registration, notes = self.capture.registration(table), []
+        witness = self._vanished_witness(before, table)
+        if registration and table.keys_logged:
+            for keys in self.capture.keys(table, registration, low, high):
+                if witness and witness in keys.to_pylist():
+                    witness = None
+                if keys.num_rows:
+                    yield Piece(position, {table.id: distinct(keys)})
+        elif registration and self.capture.touched(registration, low, high):
+            notes.append(Note(Doubt.TOUCHED))
+        if self.capture.gap(table, low):
+            notes.append(Note(Doubt.RELOAD, "its CD table was pruned, or its capture begun, after our position"))
+        elif witness:
+            notes.append(Note(Doubt.TOUCHED, "a row has gone with no trace in the CD table"))
+        if notes:
+            yield Piece(position, notes={table.id: notes})
+
+    def _vanished_witness(self, before: Table, table: Table) -> dict[str, str] | None:
+        """TRUNCATE and LOAD REPLACE leave no CD row. That the table's first row has gone betrays them."""
+        witness = before.facts.get("witness")
+        if not witness or witness == table.facts.get("witness") or not set(witness) <= set(table.logged):
+            return None
+        condition, parameters = statements.among([table.column(id_) for id_ in witness], [list(witness.values())])
+        return None if self.db2.query(f"SELECT 1 FROM {name_of(table)} T WHERE {condition}", *parameters) else witness
+
+
+def _names(columns: Sequence[Column]) -> str:
+    return ", ".join(f"T.{quote(column.name)}" for column in columns)
+
+
+def _conditions(key: Sequence[Column], selection: Selection) -> Iterator[tuple[str, list[Any]]]:
+    if isinstance(selection, Keys):
+        for batch in selection.keys.to_batches(KEYS_PER_STATEMENT):
+            if batch.num_rows:
+                yield statements.among(key, list(zip(*(column.to_pylist() for column in batch.columns), strict=True)))
+    elif isinstance(selection, Range):
+        yield statements.between(key, selection.low, selection.high)
+    else:
+        yield "1 = 1", []

@@ -1,0 +1,104 @@
+"""The Db2 source: what its catalog betrays between two cycles, and what it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import sqlalchemy as sa
+
+from airflow_ddl_provider.drivers import generic
+from airflow_ddl_provider.model.errors import Problem, SetupError
+from airflow_ddl_provider.model.schema import Column, Doubt, Table
+from airflow_ddl_provider.sources.base import Note, Position
+from airflow_ddl_provider.sources.db2.snapshot import Db2Snapshot
+from airflow_ddl_provider.sources.scanning import ScanningSource
+
+
+class Db2Source(ScanningSource):
+    has_log = True
+
+    def connect(self) -> sa.Connection:
+        return generic.connect_plainly(self.endpoint)
+
+    def begin(self, connection: sa.Connection) -> Db2Snapshot:
+        return Db2Snapshot(self, connection)
+
+    @contextmanager
+    def _session(self) -> Iterator[Db2Snapshot]:
+        with self.snapshot() as snapshot:
+            assert isinstance(snapshot, Db2Snapshot)
+            yield snapshot
+
+    def renamed(self, before: Table, now: Table) -> bool:
+        return bool(now.facts["created"]) and before.facts.get("created") == now.facts["created"]
+
+    def doubts(self, before: Table, now: Table) -> list[Note]:
+        old, new = before.facts, now.facts
+        if old["created"] != new["created"]:
+            return [Note(Doubt.RELOAD, "another table now has this name")]
+        if (old["altered"], old["version"]) == (new["altered"], new["version"]):
+            return []
+        if (before.full_name, _remarks(before)) != (now.full_name, _remarks(now)) and _bare(before) == _bare(now):
+            return []
+        if _bare(before) == _bare(now):
+            # Such as a partition that was detached or rotated, or a column that was dropped and added again.
+            return [Note(Doubt.RELOAD, "it was altered in a way that its columns do not show")]
+        # Only z/OS says when each column was created. Without that, any of them may be another of its name.
+        if all(at for _, at in old["born"]) and new["born"][: len(old["born"])] == old["born"]:
+            return []
+        return [Note(Doubt.RELOAD, "the catalog does not show which of its columns are the old ones")]
+
+    def start_log(self) -> Position:
+        with self._session() as session:
+            return session.reached()
+
+    def log_lost(self, position: Position) -> str | None:
+        reached = self.start_log()
+        if reached["in"] != position["in"]:
+            return "the connection now reaches another Capture schema"
+        return "Capture has gone back to before our position" if reached["commit"] < position["commit"] else None
+
+    def check(self, tables: Iterable[Table], log: bool) -> list[Problem]:
+        tables = list(tables)
+        problems = super().check(tables, log)
+        with self._session() as session:
+            try:
+                if log:
+                    session.reached()
+            except SetupError as error:
+                problems.append(error)
+            for table in tables:
+                problems += self._capture_problems(table) if log else []
+                problems += _pending(session, table)
+        return problems
+
+    def _capture_problems(self, table: Table) -> list[Problem]:
+        options = self.subscription.overrides.get(table.full_name)
+        if ((options and options.capture) or self.subscription.capture) == "compare":
+            return []
+        if remedy := table.facts.get("remedy"):
+            return [Problem(f"{table.full_name} is {table.unlogged}.", f"{remedy} or set capture='compare' for it.")]
+        if table.unlogged or table.keys_logged or not table.key:
+            return []
+        cause = f"The CD table of {table.full_name} does not give old keys, so each change has it read whole."
+        return [Problem(cause, "Register it with CHG_UPD_TO_DEL_INS = 'Y', and with its key in the CD table.")]
+
+
+def _remarks(table: Table) -> list[str | None]:
+    return [table.comment, *(column.comment for column in table.columns)]
+
+
+def _bare(table: Table) -> list[Column]:
+    return [replace(column, comment=None) for column in table.shape().columns]
+
+
+def _pending(session: Db2Snapshot, table: Table) -> list[Problem]:
+    query = session.db2.platform.pending
+    with session.catalog():
+        options = sorted({option for (option,) in session.db2.query(query, table.schema, table.name)}) if query else []
+    if not options:
+        return []
+    cause = f"{table.full_name} has a change that waits for a REORG: {', '.join(options)}."
+    return [Problem(cause, "See that the policy allows it, or run ALTER TABLESPACE ... DROP PENDING CHANGES.")]

@@ -1,0 +1,188 @@
+"""Db2 as a target: its types, and the limits of each platform's ALTER."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+from sqlalchemy.sql.compiler import IdentifierPreparer
+from sqlalchemy.types import TypeEngine
+
+from airflow_ddl_provider.drivers import db2, generic, literal
+from airflow_ddl_provider.model.layout import Layout, Place, Slot
+from airflow_ddl_provider.model.types import Kind, Type, widens
+from airflow_ddl_provider.targets.generic.statements import Statements
+from airflow_ddl_provider.targets.generic.target import Described, GenericTarget
+from airflow_ddl_provider.targets.generic.types import Types
+
+LOCK_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Facts:
+    drops_columns: bool = False
+    renames_columns: bool = True
+    reorganizes: bool = False
+    """Whether DROP COLUMN and most new types leave the table unwritable until a REORG."""
+    table_clause: str = ""
+    text_clause: str = ""
+    session: str | None = None
+
+
+FACTS = {
+    db2.LUW: Facts(drops_columns=True, reorganizes=True, session=f"SET CURRENT LOCK TIMEOUT {LOCK_SECONDS}"),
+    # DROP COLUMN waits for the REORG utility, which SQL cannot run.
+    db2.ZOS: Facts(table_clause=" CCSID UNICODE"),
+    # DROP COLUMN sends an inquiry message, CPA32B2, that nobody is there to answer.
+    db2.IBM_I: Facts(renames_columns=False, text_clause=" CCSID 1208"),
+}
+
+
+class _AlwaysQuoted(IdentifierPreparer):
+    def quote(self, ident: str, force: Any = None) -> str:
+        return self.quote_identifier(ident)
+
+
+class _Dialect(generic.PlainDialect):
+    name = "ddl_provider_db2"
+    preparer = _AlwaysQuoted
+    supports_statement_cache = True
+
+
+class _InUtc(sa.TypeDecorator[datetime]):
+    """Only z/OS has timestamps with a zone."""
+
+    impl = sa.TIMESTAMP
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+
+class Db2Types(Types):
+    longest_varchar = 1000
+    longest_key = 250
+    most_digits = 31
+
+    def __init__(self, dialect: sa.Dialect, facts: Facts) -> None:
+        super().__init__(dialect)
+        self.facts = facts
+
+    def has_time(self, digits: int | None) -> bool:
+        return digits == 0
+
+    def promotes(self, old: Type, new: Type) -> bool:
+        return widens(old, new) and new.size is not None
+
+    def spelling(self, type_: Type) -> str:
+        size = type_.size
+        match type_.kind:
+            case Kind.TEXT:
+                # Lengths are in bytes, and a character takes up to four.
+                return (f"VARCHAR({4 * size})" if size else "CLOB(1G)") + self.facts.text_clause
+            case Kind.BYTES:
+                return f"VARCHAR({size}) FOR BIT DATA" if size else "BLOB(1G)"
+            case Kind.DECIMAL:
+                return f"DECIMAL({size},{type_.scale})"
+            case Kind.BOOLEAN:
+                return "SMALLINT"
+        return super().spelling(type_)
+
+    def bound(self, type_: Type) -> TypeEngine[Any]:
+        return _InUtc() if type_.kind == Kind.TIMESTAMPTZ else super().bound(type_)
+
+    def unfit(self, values: pa.Array, type_: Type) -> pa.Array | None:
+        return pc.invert(pc.is_finite(values)) if type_.kind == Kind.FLOAT else super().unfit(values, type_)
+
+
+class Db2Statements(Statements):
+    # z/OS can neither set NOT NULL nor drop it, and LUW needs a REORG for either.
+    mirrors_not_null = False
+
+    def __init__(self, dialect: sa.Dialect, facts: Facts) -> None:
+        super().__init__(dialect)
+        self.facts = facts
+        # A REORG commits, and z/OS refuses rows in the transaction of an ALTER. A CREATE can be rolled back.
+        self.alters, self.transactional, self.undoes_ddl = True, False, True
+        self.alters_keys = True
+
+    def create(self, layout: Layout) -> str:
+        return super().create(layout) + self.facts.table_clause
+
+    def rename_table(self, place: Place, name: str) -> list[str]:
+        return [f"RENAME TABLE {self.name(place)} TO {self.quote(name)}"]
+
+    def add(self, place: Place, slot: Slot) -> list[str]:
+        return [f"ALTER TABLE {self.name(place)} ADD COLUMN {self.quote(slot.name)} {slot.type}"]
+
+    def drop(self, place: Place, slot: Slot) -> list[str] | None:
+        statement = f"ALTER TABLE {self.name(place)} DROP COLUMN {self.quote(slot.name)}"
+        return [statement, *self.repair(place)] if self.facts.drops_columns else None
+
+    def rename(self, place: Place, slot: Slot, name: str) -> list[str] | None:
+        statement = f"ALTER TABLE {self.name(place)} RENAME COLUMN {self.quote(slot.name)} TO {self.quote(name)}"
+        return [statement] if self.facts.renames_columns else None
+
+    def retype(self, place: Place, slot: Slot, new: Slot) -> list[str]:
+        statement = f"ALTER TABLE {self.name(place)} ALTER COLUMN {self.quote(slot.name)} SET DATA TYPE {new.type}"
+        return [statement] if new.type.kind == Kind.TEXT else [statement, *self.repair(place)]
+
+    def loosen(self, place: Place, slot: Slot) -> list[str]:
+        return []
+
+    def repair(self, place: Place) -> list[str]:
+        reorg = literal(f"REORG TABLE {self.name(place)}")
+        return [f"CALL SYSPROC.ADMIN_CMD({reorg})"] if self.facts.reorganizes else []
+
+
+class Db2Target(GenericTarget):
+    @cached_property
+    def connection(self) -> sa.Connection:
+        connection = generic.connect_plainly(self.endpoint, _Dialect)
+        if session := FACTS[db2.platform_of(self.endpoint, connection)].session:
+            connection.exec_driver_sql(session)
+            connection.commit()
+        return connection
+
+    @property
+    def catalog(self) -> db2.Catalog:
+        return db2.Catalog(self.endpoint, self.connection)
+
+    @cached_property
+    def types(self) -> Types:
+        return Db2Types(self.connection.dialect, FACTS[self.catalog.platform])
+
+    @cached_property
+    def say(self) -> Statements:
+        return Db2Statements(self.connection.dialect, FACTS[self.catalog.platform])
+
+    def place(self, schema: str, name: str) -> Place:
+        return Place(schema, name)
+
+    def fold(self, name: str) -> str:
+        return name.rstrip(" ")
+
+    def sets_nullable(self, nullable: bool, fixed: bool) -> bool:
+        return nullable and not fixed
+
+    def describe(self, place: Place) -> Described | None:
+        if (entry := self.catalog.table(place.schema, place.name)) is None:
+            return None
+        slots = {c.name: Slot(id_, 0, c.name, c.type, c.nullable) for id_, c in enumerate(entry.columns, 1)}
+        layout = Layout(place, tuple(slots.values()), tuple(slots[name].id for name in entry.key))
+        return Described(layout, entry.created or None)
+
+    def exists(self, place: Place) -> bool:
+        return self.catalog.entry(place.schema, place.name) is not None
+
+    def schema_statements(self, schema: str) -> list[str]:
+        # z/OS and LUW create a schema with its first table.
+        return []
+
+    def indexes(self, place: Place, after: Layout, names: dict[str, str]) -> list[str]:
+        return []

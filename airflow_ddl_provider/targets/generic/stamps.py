@@ -1,0 +1,112 @@
+"""The table that holds a schema's stamps, and what it says of a table whose reshaping was cut short."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from airflow_ddl_provider.model.codec import from_json, to_json
+from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot, Stamp
+from airflow_ddl_provider.model.types import TEXT, Kind, Type
+from airflow_ddl_provider.targets.base import overtaken
+from airflow_ddl_provider.targets.generic.rows import Rows
+from airflow_ddl_provider.targets.generic.steps import Step
+from airflow_ddl_provider.targets.generic.types import Types
+from airflow_ddl_provider.targets.sql.target import STAMPS
+
+_NO_COLUMN = "\n"
+"""The id of no source column."""
+
+
+@dataclass(frozen=True)
+class Marks:
+    """What the catalog says of a table."""
+
+    identity: str | None
+    """Differs in another table of its name. None where nothing does."""
+    columns: dict[str, str] = field(default_factory=dict)
+    key: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class State:
+    stamp: Stamp | None
+    at: Place
+    """Where the rows are, which in the middle of a reshape may not be the stamp's place."""
+    unfinished: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One table's row. Before each statement that commits by itself, it says how things are and how they will be."""
+
+    now: State
+    marks: Marks | None
+    then: State | None = None
+    """Holds once the table no longer has `marks`."""
+    litter: tuple[Place, ...] = ()
+    """Tables that the reshape has made, or was about to."""
+
+
+def partway(stamp: Stamp, old: Stamp | None, reshape: Reshape, step: Step, number: int) -> State:
+    """A stamp for the table as this step leaves it, from which the next cycle plans the rest, with a reload."""
+    fed = {slot.id: slot.source for slot in reshape.after.slots}
+
+    def source(slot: Slot) -> str | None:
+        if slot.id in fed:
+            return fed[slot.id]
+        return slot.source if slot.source in stamp.excluded else _NO_COLUMN
+
+    slots = tuple(replace(slot, source=source(slot)) for slot in step.layout.slots)
+    layout = replace(step.layout, place=reshape.after.place, slots=slots, last_id=reshape.after.last_id)
+    asides = stamp.asides if step.aside_done or old is None else old.asides
+    # The engine takes two stamps of one token for the same.
+    token = f"{stamp.token}-{number}"
+    stamp = replace(stamp, token=token, batch=old.batch if old else 0, layout=layout, asides=asides)
+    return State(stamp, step.layout.place, unfinished=True)
+
+
+def layout_of(types: Types, schema: str) -> Layout:
+    slots = (
+        Slot(1, 1, "name", types.holds(Type(Kind.TEXT, 200), True), False),
+        Slot(2, 2, "writer", types.holds(Type(Kind.TEXT, 64), False), False),
+        Slot(3, 3, "entry", types.holds(TEXT, False), False),
+    )
+    return Layout(Place(schema, STAMPS), slots, (1,))
+
+
+class Stamps:
+    def __init__(self, connection: sa.Connection, types: Types, schema: str) -> None:
+        layout = layout_of(types, schema)
+        rows = Rows(connection, types, layout)
+        self.connection, self.schema, self.table = connection, schema, rows.table
+        self.name, self.writer, self.entry = map(rows.column, layout.slots)
+
+    def names(self) -> list[str]:
+        return list(self.connection.scalars(sa.select(self.name)))
+
+    def get(self, name: str) -> tuple[str, Entry] | None:
+        """The row's last writer, and its entry."""
+        row = self.connection.execute(sa.select(self.writer, self.entry).where(self.name == name)).first()
+        return (row[0], from_json(Entry, row[1])) if row else None
+
+    def put(self, name: str, last: str | None, writer: str, entry: Entry) -> None:
+        """Of two writers that began from the same `last`, only one can."""
+        values: dict[Any, Any] = {self.writer: writer, self.entry: to_json(entry)}
+        try:
+            if last is None:
+                self.connection.execute(self.table.insert().values(values | {self.name: name}))
+            else:
+                self.connection.execute(
+                    self.table.update().where(self.name == name, self.writer == last).values(values)
+                )
+        except sa.exc.IntegrityError:
+            raise overtaken(Place(self.schema, name)) from None
+        # Not every driver counts the rows that a statement changed.
+        if self.connection.scalar(sa.select(self.writer).where(self.name == name)) != writer:
+            raise overtaken(Place(self.schema, name))
+
+    def remove(self, name: str) -> None:
+        self.connection.execute(self.table.delete().where(self.name == name))
