@@ -21,7 +21,7 @@ from airflow_ddl_provider.hooks import SubscriptionHook
 from airflow_ddl_provider.hooks.connections import open_ledger
 from airflow_ddl_provider.ledger.records import RangeResult, Record, Verb
 from airflow_ddl_provider.model.errors import Refused
-from airflow_ddl_provider.model.states import State
+from airflow_ddl_provider.model.states import Severity, State
 from airflow_ddl_provider.ui.words import counted
 
 
@@ -176,6 +176,21 @@ def events(arguments: Namespace, terminal: Terminal) -> bool:
     latest = sorted(found, key=lambda event: event.id or 0)[-arguments.last :]
     terminal.result(latest, showing.events_text(latest) if latest else text("There is no event."))
     return True
+
+
+def archive(arguments: Namespace, terminal: Terminal) -> bool:
+    hook = _hook(arguments)
+    if arguments.tables and not arguments.write:
+        raise Refused("The whole archive is always compared.", "Name tables only with --write.")
+    written = hook.write_archive(arguments.tables or None) if arguments.write else []
+    divergences = hook.compare_archive()
+    shown = [text(f"{each.table}: {each.message}", showing.SEVERITY_STYLES[each.severity]) for each in divergences]
+    terminal.result(
+        {"written": written, "divergences": divergences},
+        *(text(f"Wrote {path}") for path in written),
+        *(shown or [text("The archive agrees with the source.", "green")]),
+    )
+    return all(each.severity == Severity.INFO for each in divergences)
 
 
 def purge(arguments: Namespace, terminal: Terminal) -> bool:

@@ -83,6 +83,12 @@ COMMANDS = (
         _ANY_TABLES,
         Option("--last", type=_positive, default=50, metavar="N", help="how many events to show (default: 50)"),
     ),
+    _command(
+        "archive",
+        "Compare the schema archive with the source, or write the source's definitions into it",
+        _ANY_TABLES,
+        _switch("--write", help="put each table's CREATE TABLE into its file first"),
+    ),
     _command("purge", "Erase the kept columns, copies and earlier versions of tables", _TABLES, _YES),
     _command("teardown", "Release the source's log and forget the subscription; the target tables stay", _YES),
     Command(

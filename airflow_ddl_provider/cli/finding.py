@@ -57,7 +57,11 @@ def _in_file(path: Path) -> list[Subscription]:
         raise Refused(f"{path} has a mistake in {mistakes}.", "Correct it.") from None
     except Exception as error:
         raise Refused(f"{path} cannot be run: {type(error).__name__}: {error}.", "Correct it.") from None
-    return list(_among([*variables.values(), *(dag for dag, _ in DagContext.autoregistered_dags)]))
+    else:
+        return list(_among([*variables.values(), *(dag for dag, _ in DagContext.autoregistered_dags)]))
+    finally:
+        DagContext.current_autoregister_module_name = None
+        DagContext.autoregistered_dags.clear()
 
 
 def _among(values: Iterable[object]) -> Iterator[Subscription]:

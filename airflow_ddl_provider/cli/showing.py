@@ -55,7 +55,8 @@ def status_text(subscription: Subscription, statuses: Sequence[TableStatus]) -> 
 
 def plan_data(plan: TablePlan) -> dict[str, Any]:
     return {
-        **{name: getattr(plan, name) for name in ("table", "action", "cause", "next_step", "statements", "digest")},
+        **{name: getattr(plan, name) for name in ("table", "action", "cause", "next_step", "statements", "notes")},
+        "digest": plan.digest,
         "changes": [{"kind": change.kind, "column": change.column, "text": change.text} for change in plan.changes],
         "rereads_rows": plan.reread,
     }
@@ -67,6 +68,7 @@ def plan_text(plan: TablePlan) -> Text:
         text(f"  {plan.reason}"),
         *(text(f"  - {change}") for change in plan.changes),
         *(text(f"    {line}", "cyan") for statement in plan.statements for line in statement.split("\n")),
+        *(text(f"  {note}", "yellow") for note in plan.notes),
     ]
     return Text("\n").join(lines)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from airflow.models.dag import DagModel
 
@@ -45,7 +45,10 @@ _DONE = {
     Button.RESUME: "Resumed {}, to catch up in the next cycle.",
     Button.SUSPEND: "Suspended {}. A cycle that is running finishes first.",
 }
-_STARTED = {Button.RELOAD: "Reloading {}.", Button.VERIFY: "Verifying {}. The outcome will be in the history."}
+_STARTED = {
+    Button.RELOAD: "Reloading {}.",
+    Button.VERIFY: "Verifying {}. Rows that differ are repaired, and the outcome goes into the history.",
+}
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,7 @@ class Answer:
     wants_cycle: bool = False
 
 
-def dag_state(dag_id: str) -> str:
-    """ "missing", "paused" or "running"."""
+def dag_state(dag_id: str) -> Literal["missing", "paused", "running"]:
     dag = DagModel.get_dagmodel(dag_id)
     return "missing" if dag is None or dag.is_stale else "paused" if dag.is_paused else "running"
 

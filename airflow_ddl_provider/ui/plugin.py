@@ -46,7 +46,7 @@ class DdlPlugin(AirflowPlugin):
             "nav_top_level": True,
             "url_route": "replication",
             "href": f"{base_path()}{PREFIX}/",
-            "icon": _icon("#52525b"),
+            "icon": _icon("#7390ba"),
             "icon_dark_mode": _icon("#d4d4d8"),
         },
         {

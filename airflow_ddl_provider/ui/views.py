@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,11 +21,7 @@ from airflow_ddl_provider.ui.words import URGENCY, counted, duration, trouble_fi
 PAGE_ROWS = 50
 _HISTORY_ENTRIES = 100
 _PLOTTED_CYCLES = 60
-_REMEDIES = {
-    State.AWAITING_APPROVAL: Button.APPROVE,
-    State.REFRESH_REQUIRED: Button.RELOAD,
-    State.SUSPENDED: Button.RESUME,
-}
+_REMEDIES = (Button.APPROVE, Button.RESUME, Button.RELOAD)
 
 
 @dataclass(frozen=True)
@@ -45,9 +42,8 @@ class Row:
     @property
     def remedy(self) -> Button | None:
         """The button that does what its next step says."""
-        if self.status.state == State.ERROR and self.status.next_step.startswith("Reload"):
-            return Button.RELOAD
-        return _REMEDIES.get(self.status.state)
+        named = re.findall(r"\w+", self.status.next_step.lower())
+        return next((button for button in _REMEDIES if button in named and button in self.buttons), None)
 
 
 @dataclass(frozen=True)
@@ -110,7 +106,7 @@ class Plot:
 
 
 def plots(samples: Sequence[Sample]) -> list[Plot]:
-    def plot(title: str, values: list[float], words: list[str]) -> Plot:
+    def plot(title: str, values: list[int], words: list[str]) -> Plot:
         top = max(values)
         labels = [f"{sample.at:%Y-%m-%d %H:%M:%S} UTC: {word}" for sample, word in zip(samples, words, strict=True)]
         heights = [value / top if top else 0 for value in values]
@@ -118,7 +114,7 @@ def plots(samples: Sequence[Sample]) -> list[Plot]:
 
     if not samples:
         return []
-    lags = [max(0, sample.lag or 0) for sample in samples]
+    lags = [max(0, round(sample.lag or 0)) for sample in samples]
     return [
         plot("Rows changed", [s.rows for s in samples], [counted(s.rows, "row") for s in samples]),
         plot("Lag before the cycle", lags, [duration(timedelta(seconds=lag)) for lag in lags]),
