@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.environment import isolate_airflow
-from tests.support.registry import TARGETS
+from tests.support.registry import USUAL_TARGETS
 from tests.support.servers import ServerMissingError, Servers
 from tests.support.world import World
 
@@ -39,7 +39,7 @@ def source_kind():
     return "postgres"
 
 
-@pytest.fixture(params=TARGETS)
+@pytest.fixture(params=USUAL_TARGETS)
 def target_kind(request):
     return request.param
 
@@ -51,7 +51,7 @@ def ledger_kind():
 
 @pytest.fixture
 def world(make_world, source_kind, target_kind, ledger_kind):
-    """PostgreSQL into each target in turn. Parametrize any of the three kinds to choose otherwise."""
+    """PostgreSQL into each usual target in turn. Parametrize any of the three kinds to choose otherwise."""
     return make_world(source=source_kind, target=target_kind, ledger=ledger_kind)
 
 

@@ -6,9 +6,10 @@ import hashlib
 import sqlite3
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from pkgutil import resolve_name
 
 import filelock
 import sqlalchemy as sa
@@ -27,14 +28,17 @@ class Database(ABC):
     def lock(self, name: str, wait: float) -> AbstractContextManager[None]:
         """Raises TimeoutError if someone else holds it for longer than `wait` seconds."""
 
+    def is_passing(self, error: sa.exc.DBAPIError) -> bool:
+        return isinstance(error, sa.exc.OperationalError)
+
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
         try:
             with self.engine.begin() as connection:
                 yield connection
-        except sa.exc.OperationalError as error:
-            raise Retry(f"The ledger cannot be used now: {_first_line(error)}.") from None
         except sa.exc.DBAPIError as error:
+            if self.is_passing(error):
+                raise Retry(f"The ledger cannot be used now: {_first_line(error)}.") from None
             raise SetupError(
                 f"The ledger's database refused: {_first_line(error)}.",
                 "The role of [ddl_provider] ledger_conn_id must be able to create and write tables.",
@@ -48,10 +52,7 @@ class Database(ABC):
         settings = config.Config()
         settings.set_main_option("script_location", f"{__package__}:migrations")
         with self.lock(".migration", 600), self.transaction() as connection:
-            if connection.dialect.name == "sqlite":
-                # Python's driver would run each CREATE TABLE in a transaction of its own.
-                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            self.prepare_migration(connection)
             settings.attributes["connection"] = connection
             try:
                 command.upgrade(settings, "head")
@@ -59,6 +60,9 @@ class Database(ABC):
                 raise SetupError(
                     "The ledger was written by a later version of airflow-ddl-provider.", "Upgrade the package here."
                 ) from None
+
+    def prepare_migration(self, connection: sa.Connection) -> None:  # noqa: B027 - most need nothing
+        """Make sure that a migration which is killed can be run again."""
 
     def _version(self) -> str | None:
         with self.transaction() as connection:
@@ -82,6 +86,11 @@ class SqliteDatabase(Database):
             return connection
 
         self.engine = sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool, hide_parameters=True)
+
+    def prepare_migration(self, connection: sa.Connection) -> None:
+        # Python's driver would run each CREATE TABLE in a transaction of its own.
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     @contextmanager
     def lock(self, name: str, wait: float) -> Iterator[None]:
@@ -115,7 +124,11 @@ class PostgresDatabase(Database):
                 connection.invalidate()
 
 
-_BY_CONN_TYPE: dict[str, Callable[[Endpoint], Database]] = {"sqlite": SqliteDatabase, "postgres": PostgresDatabase}
+_BY_CONN_TYPE = {
+    "mysql": "mysql:MysqlDatabase",
+    "postgres": "database:PostgresDatabase",
+    "sqlite": "database:SqliteDatabase",
+}
 
 
 def open_database(endpoint: Endpoint) -> Database:
@@ -124,6 +137,6 @@ def open_database(endpoint: Endpoint) -> Database:
             f"Connection {endpoint.conn_id} is of type {endpoint.conn_type}, which cannot hold the ledger.",
             f"Set [ddl_provider] ledger_conn_id to a connection of type {' or '.join(_BY_CONN_TYPE)}.",
         )
-    database = _BY_CONN_TYPE[endpoint.conn_type](endpoint)
+    database: Database = resolve_name(f"{__package__}.{_BY_CONN_TYPE[endpoint.conn_type]}")(endpoint)
     database.migrate()
     return database

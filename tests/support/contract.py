@@ -21,6 +21,10 @@ class Column:
     identity: tuple[Hashable, Hashable] | None = None
 
 
+class ZeroDate(str):
+    """A date with a zero year, month or day, as MySQL allows."""
+
+
 class Database(ABC):
     """Made as `cls(name, folder, servers)`, empty. Tables are named `schema.table`, or bare in `schema`."""
 
@@ -69,6 +73,8 @@ class Source(Database):
 
 
 class Target(Database):
+    holds_zero_dates = False
+
     @abstractmethod
     def read(self, table):
         """The rows, as tuples of plain values."""

@@ -4,6 +4,8 @@ import re
 import reprlib
 from collections import Counter
 
+from tests.support.contract import ZeroDate
+
 SET_ASIDE = re.compile(r".+__dropped_\d+", re.DOTALL)
 EXAMPLES = 3
 
@@ -41,7 +43,11 @@ class Oracle:
         return _row_faults(list(wanted), Counter(expected), Counter(self._target.rows(copy, *wanted)))
 
     def _values(self, cells, kind):
-        return [None if cell is None else self._target.stored(self._source.value(cell, kind), kind) for cell in cells]
+        return [None if cell is None else self._stored(self._source.value(cell, kind), kind) for cell in cells]
+
+    def _stored(self, value, kind):
+        lost = isinstance(value, ZeroDate) and not self._target.holds_zero_dates
+        return None if lost else self._target.stored(value, kind)
 
     def _stray_columns(self, table, columns, extra):
         present = {column.identity for column in columns}

@@ -54,7 +54,7 @@ class _Player:
 
     def subscribe(self, arguments):
         names = {name: getattr(airflow_ddl_provider, name) for name in ("Policy", "TableOptions")}
-        self._world.subscribe(**eval(f"dict({arguments})", names))
+        self._world.subscribe(**eval(f"dict({arguments})", names | {"schema": self._world.source.schema}))
 
     def configure(self, options):
         self._world.configure(**_pairs(options))

@@ -26,6 +26,9 @@ from airflow_ddl_provider.targets.sql.written import closing, opening
 STAMPS = f"{OWN_PREFIX}stamps"
 _HANDLE = Slot(0, 0, f"{OWN_PREFIX}row", TEXT)
 
+Incoming = tuple[str | None, str | None, str | None]
+"""Tables of the rows to write, the keys to delete, and the only keys that may stay."""
+
 
 @dataclass(frozen=True)
 class Inspected:
@@ -42,7 +45,7 @@ class Script:
     after: Sequence[str] = ()
 
 
-class _NothingDiffers(Exception):
+class NothingDiffers(Exception):
     """Rolls back a commit that turned out to be needless."""
 
 
@@ -58,6 +61,7 @@ class SqlTarget(Target):
     """A dialect gives its facts and statements by filling in the abstract methods."""
 
     runs_sql = True
+    stamp_columns = "(name text PRIMARY KEY, token text NOT NULL, stamp text NOT NULL, marks text NOT NULL)"
 
     @abstractmethod
     def transaction(self, place: Place) -> AbstractContextManager[None]:
@@ -115,6 +119,23 @@ class SqlTarget(Target):
     def ensure_schema(self, schema: str) -> None:
         """Create the schema if it is missing."""
 
+    def selected(self, slots: Sequence[Slot]) -> str:
+        """The columns of `t`, as `copy_out` needs them."""
+        return names(slots, "t.")
+
+    def claim_range(self, table: str, number: int) -> bool:
+        return bool(self.execute(f"INSERT INTO {table} VALUES ({number}) ON CONFLICT DO NOTHING"))
+
+    def delete_where(self, table: str, condition: str) -> int:
+        return self.execute(f"DELETE FROM {table} AS t WHERE {condition}")
+
+    def update_from(self, table: str, rows: str, layout: Layout, condition: str) -> int:
+        values = ", ".join(f"{quote(slot.name)} = r.{quote(slot.name)}" for slot in layout.fed)
+        return self.execute(f"UPDATE {table} AS t SET {values} FROM {rows} r WHERE {condition}")
+
+    def drop_table(self, place: Place) -> None:
+        self.execute(f"DROP TABLE IF EXISTS {name_of(place)}")
+
     def run_ddl(self, statements: Sequence[str], place: Place) -> None:
         for statement in statements:
             self.execute(statement)
@@ -128,7 +149,7 @@ class SqlTarget(Target):
     def _stamps(self, schema: str) -> str:
         return name_of(Place(schema, STAMPS))
 
-    def _stamp_rows(self, schema: str, condition: str) -> list[tuple[Any, ...]]:
+    def stamp_rows(self, schema: str, condition: str) -> list[tuple[Any, ...]]:
         if self.describe(Place(schema, STAMPS)) is None:
             return []
         return self.query(f"SELECT name, stamp, marks FROM {self._stamps(schema)} WHERE {condition}")
@@ -137,7 +158,7 @@ class SqlTarget(Target):
         with self.reading(place):
             if (table := self.describe(place)) is None:
                 return None
-            for _, stamp, marks in self._stamp_rows(place.schema, f"name = {literal(table.layout.place.name)}"):
+            for _, stamp, marks in self.stamp_rows(place.schema, f"name = {literal(table.layout.place.name)}"):
                 disturbed = self.disturbance(json.loads(marks), table.marks)
                 if disturbed is not True:
                     return Found(table.layout, from_json(Stamp, stamp), disturbed=disturbed or None)
@@ -145,23 +166,32 @@ class SqlTarget(Target):
 
     def stamped(self, schema: str) -> list[Found]:
         with self.reading(Place(schema, STAMPS)):
-            places = [Place(schema, name) for name, *_ in self._stamp_rows(schema, "1 = 1")]
+            places = [Place(schema, name) for name, *_ in self.stamp_rows(schema, "1 = 1")]
         return [found for place in places if (found := self.inspect(place)) and found.stamp]
 
     def read(self, layout: Layout, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
         with self.reading(layout.place):
-            yield from self.copy_out(f"SELECT {names(slots, 't.')} FROM {name_of(layout.place)} t", slots)
+            yield from self.copy_out(f"SELECT {self.selected(slots)} FROM {name_of(layout.place)} t", slots)
 
-    def _ensure_stamps(self, schema: str) -> None:
+    def ensure_stamps(self, schema: str) -> None:
         if self.describe(Place(schema, STAMPS)) is None:
             self.ensure_schema(schema)
-            columns = "name text PRIMARY KEY, token text NOT NULL, stamp text NOT NULL, marks text NOT NULL"
-            self.execute(f"CREATE TABLE {self._stamps(schema)} ({columns})")
+            self.execute(f"CREATE TABLE IF NOT EXISTS {self._stamps(schema)} {self.stamp_columns}")
+
+    def put_stamp(self, place: Place, token: str, stamp: str, marks: dict[str, Any]) -> None:
+        values = ", ".join(map(literal, (place.name, token, stamp, json.dumps(marks))))
+        self.execute(f"DELETE FROM {self._stamps(place.schema)} WHERE name = {literal(place.name)}")
+        self.execute(f"INSERT INTO {self._stamps(place.schema)} VALUES ({values})")
+
+    def take_stamp(self, place: Place, token: str) -> None:
+        stamp = f"name = {literal(place.name)} AND token = {literal(token)}"
+        if not self.execute(f"DELETE FROM {self._stamps(place.schema)} WHERE {stamp}"):
+            raise overtaken(place)
 
     def begin_load(self, load_id: str, reshape: Reshape) -> str:
         place = replace(reshape.after.place, name=f"{OWN_PREFIX}load_{load_id}")
         with self.transaction(reshape.after.place):
-            self._ensure_stamps(place.schema)
+            self.ensure_stamps(place.schema)
             self.execute(self.create(replace(reshape.after, place=place, slots=tuple(reshape.after.fed))))
             self.execute(f"CREATE TABLE {_ranges_of(place)} (number integer PRIMARY KEY)")
         return to_json(place)
@@ -170,7 +200,7 @@ class SqlTarget(Target):
         place = from_json(Place, handle)
         with self.transaction(layout.place):
             # A range and its number are committed together, so a second run of it adds nothing.
-            if self.execute(f"INSERT INTO {_ranges_of(place)} VALUES ({number}) ON CONFLICT DO NOTHING"):
+            if self.claim_range(_ranges_of(place), number):
                 self.copy_in(name_of(place), layout.fed, rows)
         return str(number)
 
@@ -181,35 +211,35 @@ class SqlTarget(Target):
 
     def _drop_staging(self, place: Place) -> None:
         self.execute(f"DROP TABLE IF EXISTS {_ranges_of(place)}")
-        self.execute(f"DROP TABLE IF EXISTS {name_of(place)}")
+        self.drop_table(place)
 
     def erase(self, place: Place, asides: Sequence[str]) -> None:
         with self.transaction(place):
             for aside in asides:
-                self.execute(f"DROP TABLE IF EXISTS {name_of(replace(place, name=aside))}")
+                self.drop_table(replace(place, name=aside))
 
     def commit(self, write: Write) -> Written:
         try:
             with self.transaction(write.reshape.after.place):
                 written = self._commit(write)
                 if write.optional and not (written.written or written.deleted):
-                    raise _NothingDiffers
-        except _NothingDiffers:
+                    raise NothingDiffers
+        except NothingDiffers:
             return Written(committed=False)
         return written
 
     def _commit(self, write: Write) -> Written:
         layout, script = write.reshape.after, self.script(write.reshape)
         table = name_of(layout.place)
-        self._ensure_stamps(layout.place.schema)
-        self._fence(write)
+        self.ensure_stamps(layout.place.schema)
+        self.fence(write)
         # Rows are brought over before the table is locked by its ALTERs.
-        incoming = self._incoming(write) if write.staged or (write.found and layout.key) else None
+        incoming = self.incoming(write) if write.staged or (write.found and layout.key) else None
         staging = from_json(Place, write.staged.handle) if write.staged else None
         if write.found is None and staging:
             self.execute(f"ALTER TABLE {name_of(staging)} RENAME TO {quote(layout.place.name)}")
             self.run_ddl([s for s in script.before if s != self.create(layout)], layout.place)
-            written = Written(self._count(table))
+            written = Written(self.count(table))
         else:
             if write.reshape.written:
                 script = self._run_written(write)
@@ -218,20 +248,18 @@ class SqlTarget(Target):
                 self.copy_in(table, layout.fed, write.rows)
                 written = Written(write.rows.rows)
             elif incoming:
-                written = self._merge(table, layout, *incoming)
+                written = self.merge(table, layout, *incoming)
             else:
-                written = self._match_multiset(write) if write.whole else Written()
+                written = self.match_multiset(write) if write.whole else Written()
         self.run_ddl(script.after, layout.place)
         self._run_as_written(write.reshape.appended, write.reshape)
         if write.count is not None:
-            write.require_count(self._count(table))
+            write.require_count(self.count(table))
         if staging:
             self._drop_staging(staging)
         described = self.describe(layout.place)
         assert described is not None
-        values = (layout.place.name, write.stamp.token, to_json(write.stamp), json.dumps(described.marks))
-        self.execute(f"DELETE FROM {self._stamps(layout.place.schema)} WHERE name = {literal(layout.place.name)}")
-        self.execute(f"INSERT INTO {self._stamps(layout.place.schema)} VALUES ({', '.join(map(literal, values))})")
+        self.put_stamp(layout.place, write.stamp.token, to_json(write.stamp), described.marks)
         return written
 
     def _run_written(self, write: Write) -> Script:
@@ -262,10 +290,10 @@ class SqlTarget(Target):
             self.execute(f"UPDATE {table} SET {column} = NULL WHERE {column} IS NOT NULL")
             return
         value = pa.record_batch({slot.label: self.encode(pa.array([text], STRING), slot.type).values})
-        fill = self._brought(f"fill_{slot.id}", [slot], (), Spool([value]))
+        fill = self.brought(f"fill_{slot.id}", [slot], (), Spool([value]))
         self.execute(f"UPDATE {table} SET {column} = (SELECT {column} FROM {fill})")
 
-    def _fence(self, write: Write) -> None:
+    def fence(self, write: Write) -> None:
         """Take the old stamp away. Of two writers that began from it, only one can."""
         if write.found is None:
             if self.describe(write.reshape.after.place):
@@ -273,54 +301,48 @@ class SqlTarget(Target):
             return
         place = write.found.layout.place
         if write.found.stamp:
-            stamp = f"name = {literal(place.name)} AND token = {literal(write.found.stamp.token)}"
-            if not self.execute(f"DELETE FROM {self._stamps(place.schema)} WHERE {stamp}"):
-                raise overtaken(place)
+            self.take_stamp(place, write.found.stamp.token)
         elif (table := self.describe(place)) is None or any(
             self.disturbance(json.loads(marks), table.marks) is not True
-            for *_, marks in self._stamp_rows(place.schema, f"name = {literal(place.name)}")
+            for *_, marks in self.stamp_rows(place.schema, f"name = {literal(place.name)}")
         ):
             raise overtaken(place)
 
-    def _count(self, table: str) -> int:
+    def count(self, table: str) -> int:
         return int(self.query(f"SELECT count(*) FROM {table}")[0][0])
 
-    def _brought(self, name: str, slots: Sequence[Slot], key: Sequence[Slot], rows: Spool) -> str:
+    def brought(self, name: str, slots: Sequence[Slot], key: Sequence[Slot], rows: Spool) -> str:
         table = self.temporary(f"{OWN_PREFIX}{name}", slots)
         self.copy_in(table, slots, rows)
         self.prepare_join(table, key)
         return table
 
-    def _incoming(self, write: Write) -> tuple[str | None, str | None, str | None]:
-        """Tables of the rows to write, the keys to delete, and the only keys that may stay."""
+    def incoming(self, write: Write) -> Incoming:
         layout = write.reshape.after
         key = layout.key_slots
-        rows = self._brought("rows", layout.fed, key, write.rows) if write.rows.rows or write.whole else None
-        deleted = self._brought("deleted", key, key, write.deleted) if write.deleted.rows else None
-        present = None if write.present is None else self._brought("present", key, key, write.present)
+        rows = self.brought("rows", layout.fed, key, write.rows) if write.rows.rows or write.whole else None
+        deleted = self.brought("deleted", key, key, write.deleted) if write.deleted.rows else None
+        present = None if write.present is None else self.brought("present", key, key, write.present)
         if write.staged is None:
             return rows, deleted, rows if write.whole else present
         place = from_json(Place, write.staged.handle)
-        if self.describe(place) is None or self._count(_ranges_of(place)) != len(write.staged.receipts):
+        if self.describe(place) is None or self.count(_ranges_of(place)) != len(write.staged.receipts):
             raise ReloadNeeded("the load's staging table is gone or incomplete")
         staging = name_of(place)
         self.prepare_join(staging, ())
-        self._merge(staging, layout, rows, deleted, present)
+        self.merge(staging, layout, rows, deleted, present)
         return staging, None, staging
 
-    def _merge(self, table: str, layout: Layout, rows: str | None, deleted: str | None, only: str | None) -> Written:
+    def merge(self, table: str, layout: Layout, rows: str | None, deleted: str | None, only: str | None) -> Written:
         """Rows are updated, not replaced, so that kept columns keep their values."""
         same = " AND ".join(f"t.{quote(slot.name)} = r.{quote(slot.name)}" for slot in layout.key_slots)
         removed = written = 0
         if deleted:
             removed += self.delete_among(table, deleted, layout.key_slots)
         if only:
-            removed += self.execute(f"DELETE FROM {table} AS t WHERE NOT EXISTS (SELECT 1 FROM {only} r WHERE {same})")
+            removed += self.delete_where(table, f"NOT EXISTS (SELECT 1 FROM {only} r WHERE {same})")
         if rows:
-            values = ", ".join(f"{quote(slot.name)} = r.{quote(slot.name)}" for slot in layout.fed)
-            written += self.execute(
-                f"UPDATE {table} AS t SET {values} FROM {rows} r WHERE {same} AND {self.differs(layout.fed)}"
-            )
+            written += self.update_from(table, rows, layout, f"{same} AND {self.differs(layout.fed)}")
             written += self.execute(
                 f"INSERT INTO {table} ({names(layout.fed)}) SELECT {names(layout.fed, 'r.')} FROM {rows} r "
                 f"WHERE NOT EXISTS (SELECT 1 FROM {table} t WHERE {same})"
@@ -328,15 +350,13 @@ class SqlTarget(Target):
         return Written(written, removed)
 
     def delete_among(self, table: str, keys: str, key: Sequence[Slot]) -> int:
-        return self.execute(
-            f"DELETE FROM {table} AS t WHERE ({names(key, 't.')}) IN (SELECT {names(key, 'r.')} FROM {keys} r)"
-        )
+        return self.delete_where(table, f"({names(key, 't.')}) IN (SELECT {names(key, 'r.')} FROM {keys} r)")
 
-    def _match_multiset(self, write: Write) -> Written:
+    def match_multiset(self, write: Write) -> Written:
         """With no key, remove the surplus copies of each row and add the missing ones."""
         layout = write.reshape.after
         table, handle, slots = name_of(layout.place), self.row_handle(layout), layout.fed
-        held = self.copy_out(f"SELECT {handle}, {names(slots, 't.')} FROM {table} t", [_HANDLE, *slots])
+        held = self.copy_out(f"SELECT {handle}, {self.selected(slots)} FROM {table} t", [_HANDLE, *slots])
         surplus, missing = Spool(), Spool()
         for old, new in buckets((with_image(b, slots) for b in held), (with_image(b, slots) for b in write.rows)):
             if (gone := unmatched(old, new)) is not None:
@@ -345,8 +365,8 @@ class SqlTarget(Target):
                 missing.add(come.select([slot.label for slot in slots]))
         if surplus.rows:
             column = replace(_HANDLE, type=self.holds(TEXT, True))
-            handles = self._brought("surplus", [column], (), surplus)
-            self.execute(f"DELETE FROM {table} AS t WHERE {handle} IN (SELECT {quote(column.name)} FROM {handles})")
+            handles = self.brought("surplus", [column], (), surplus)
+            self.delete_where(table, f"{handle} IN (SELECT {quote(column.name)} FROM {handles})")
         self.copy_in(table, slots, missing)
         return Written(missing.rows, surplus.rows)
 

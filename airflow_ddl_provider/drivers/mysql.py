@@ -1,0 +1,271 @@
+"""MySQL and MariaDB sessions, types, errors, and values to and from Arrow."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import MySQLdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ddl_provider.drivers import Endpoint
+from airflow_ddl_provider.model.errors import SetupError, Trouble
+from airflow_ddl_provider.model.types import Kind, Type
+from airflow_ddl_provider.rows.values import STRING, hexed, join, to_text, typed
+
+DIALECT = "mysql"
+BATCH_BYTES = 8 << 20
+Error = MySQLdb.Error
+
+LOCK_TIMEOUT = 1205
+NO_SUCH_TABLE = (1049, 1146)
+DENIED = (1044, 1142, 1143, 1227)
+
+BINARY_COLLATION = "/*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */"
+"""Tells apart letter case and trailing spaces. Each of the two servers reads only its own comment."""
+
+_SETTINGS = {
+    # Standard quoting, and no value is cut or rounded. Zero dates, and a zero in an AUTO_INCREMENT column, stay.
+    "sql_mode": "'ANSI_QUOTES,NO_BACKSLASH_ESCAPES,STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO,"
+    "ALLOW_INVALID_DATES'",
+    "time_zone": "'+00:00'",
+    "autocommit": 1,
+    "completion_type": 0,
+    "sql_select_limit": 2**64 - 1,
+    "sql_big_selects": 1,
+    "sql_safe_updates": 0,
+    "sql_auto_is_null": 0,
+    "sql_quote_show_create": 1,
+    "lock_wait_timeout": 1,
+    "innodb_lock_wait_timeout": 5,
+    # A frozen or vanished worker must not hold its snapshot for ever.
+    "wait_timeout": 900,
+    "net_write_timeout": 900,
+}
+
+
+class Session:
+    """A connection in autocommit, with every setting pinned. Values come back as the server prints them."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.raw = raw_connection(endpoint)
+        self.raw.converter = {}
+        self.is_mariadb = "MariaDB" in self.raw.get_server_info()
+        limit = {"max_statement_time" if self.is_mariadb else "max_execution_time": 0}
+        self.execute("SET " + ", ".join(f"{name} = {value}" for name, value in (_SETTINGS | limit).items()))
+        self.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+    @property
+    def closed(self) -> bool:
+        return not self.raw.open
+
+    def close(self) -> None:
+        with suppress(Error):
+            self.raw.close()
+
+    def _send(self, statement: str) -> None:
+        try:
+            self.raw.query(statement.encode())
+        except Error as error:
+            if is_lost(error):
+                self.close()
+            raise
+
+    def execute(self, statement: str) -> int:
+        """Returns the number of rows changed."""
+        self._send(statement)
+        self.raw.store_result()
+        return int(self.raw.affected_rows())
+
+    def query(self, statement: str) -> list[tuple[Any, ...]]:
+        """Rows of text. For the catalog, where a default or a comment may hold any bytes."""
+        self._send(statement)
+        rows = self.raw.store_result().fetch_row(0)
+        return [tuple(cell if cell is None else cell.decode(errors="replace") for cell in row) for row in rows]
+
+    def variables(self, *names: str, of: str = "GLOBAL VARIABLES") -> dict[str, str]:
+        """Those of them that this server has."""
+        rows = self.query(f"SHOW {of} WHERE variable_name IN ({', '.join(map(repr, names))})")
+        return {name.lower(): value for name, value in rows}
+
+    def account(self) -> str:
+        """Ours, as GRANT takes it."""
+        user, _, host = self.query("SELECT CURRENT_USER()")[0][0].rpartition("@")
+        return f"{ticked(user)}@{ticked(host)}"
+
+    def batches(self, query: str, columns: Sequence[tuple[str, str, Type]]) -> Iterator[pa.RecordBatch]:
+        """The rows of a query of `selected` columns as batches of text. Each column is (label, name, type)."""
+        self._send(query)
+        result, size, finished = self.raw.use_result(), 16, False
+        unbounded = any(type_.kind in (Kind.TEXT, Kind.BYTES) and not type_.size for *_, type_ in columns)
+        try:
+            while rows := result.fetch_row(size):
+                cells = zip(columns, zip(*rows, strict=True), strict=True)
+                batch = pa.record_batch({label: _texts(values, name, type_) for (label, name, type_), values in cells})
+                size = max(1, min(size * 8, 2_000 if unbounded else 20_000, len(rows) * BATCH_BYTES // batch.nbytes))
+                yield batch
+            finished = True
+        finally:
+            if not finished:
+                # The result must go first: freeing it speaks to the connection.
+                del result
+                self.close()
+
+
+def raw_connection(endpoint: Endpoint) -> Any:
+    connection = endpoint.connect()
+    if not isinstance(connection, MySQLdb.connections.Connection):
+        connection.close()
+        raise SetupError(
+            f"Connection {endpoint.conn_id} asks for another client than mysqlclient.", "Remove client from its extra."
+        )
+    connection.set_character_set("utf8mb4")
+    connection.cursorclass = MySQLdb.cursors.Cursor
+    return connection
+
+
+def ticked(*parts: str) -> str:
+    """A qualified name for a statement that a person will run, under any sql_mode."""
+    return ".".join("`" + part.replace("`", "``") + "`" for part in parts)
+
+
+def code_of(error: Exception) -> int:
+    return error.args[0] if error.args and isinstance(error.args[0], int) else 0
+
+
+def is_lost(error: Exception) -> bool:
+    return code_of(error) in (0, 1053, 1152, 1153, 1927, 2002, 2003, 2006, 2013, 2026, 4031)
+
+
+def is_passing(error: Exception) -> bool:
+    """Whether it is a lost connection, a lock, a deadlock, a shutdown or a lack of resources."""
+    too_large = code_of(error) == 1153
+    return (is_lost(error) and not too_large) or code_of(error) in (1020, 1021, 1040, 1041, 1205, 1213, 1317, 1412)
+
+
+def describe(error: Exception) -> str:
+    """The server's own words, unless they may quote a value."""
+    code, words = code_of(error), " ".join(str(error.args[-1] if error.args else "").split())
+    if code in (1062, 1586, 1859):
+        return f"two rows have the same value in a unique index (error {code})"
+    if code in (1064, 1292, 1300, 1366, 1367, 1411, 1525, 1526, 1644, 1690):
+        column = re.search(r"for column ([^ ]+) at row \d+$", words)
+        return f"a value or a statement is not valid{f' for column {column[1]}' if column else ''} (error {code})"
+    return f"{words.rstrip('.') or 'the connection was lost'} (error {code})"
+
+
+INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "int": 32, "bigint": 64}
+_MOMENTS = {"datetime": Kind.TIMESTAMP, "timestamp": Kind.TIMESTAMPTZ}
+_BYTES = re.compile(r".*(blob|binary|point|linestring|polygon)|geom.*|vector")
+
+
+def base_of(spelling: str) -> str:
+    """`varchar` of `varchar(20)`."""
+    return re.split(r"[( ]", spelling, maxsplit=1)[0]
+
+
+def type_of(spelling: str) -> Type:
+    """The type that information_schema spells so."""
+    base = base_of(spelling)
+    if base in ("enum", "set"):
+        return Type(Kind.TEXT, dialect=DIALECT, native=spelling)
+    spelling = re.sub(r" /\*.*\*/| zerofill", "", spelling)
+    size, scale = (*map(int, re.findall(r"\d+", spelling.removeprefix(base))), None, None)[:2]
+    if base in INTEGER_BITS or base == "year":
+        # A display width changes no value, and only some servers show one.
+        spelling = re.sub(r"\(\d+\)", "", spelling)
+        kind, size, scale = _integer(INTEGER_BITS.get(base, 16) + ("unsigned" in spelling))
+    elif base == "bit":
+        kind, size, scale = _integer((size or 1) + 1)
+    elif base in ("float", "double"):
+        kind, size, scale = Kind.FLOAT, 32 if base == "float" else 64, None
+    elif base in _MOMENTS:
+        kind, size = _MOMENTS[base], size or 0
+    elif base.endswith(("char", "text")):
+        kind = Kind.TEXT
+    elif _BYTES.fullmatch(base):
+        kind, size = Kind.BYTES, size if base.endswith("binary") else None
+    elif base in ("decimal", "date", "uuid"):
+        kind = Kind(base)
+    else:
+        # TIME is among these: it runs from -838 to 838 hours.
+        kind, size = Kind.OTHER, None
+    return Type(kind, size, scale, dialect=DIALECT, native=spelling)
+
+
+def _integer(signed_bits: int) -> tuple[Kind, int, int | None]:
+    bits = next((bits for bits in (16, 32, 64) if signed_bits <= bits), None)
+    return (Kind.INTEGER, bits, None) if bits else (Kind.DECIMAL, 20, 0)
+
+
+def selected(column: str, type_: Type) -> str:
+    """An expression that gives the column's whole value."""
+    if type_.kind == Kind.FLOAT:
+        # A FLOAT is printed with six digits, which is not enough to tell its neighbours apart.
+        return f"{column} * 1e0"
+    if type_.kind == Kind.BOOLEAN:
+        return f"ELT(1 + ({column} <> 0), 'f', 't')"
+    # Arithmetic removes ZEROFILL's padding, and makes a number of a BIT.
+    return f"{column} + 0" if type_.kind in (Kind.INTEGER, Kind.DECIMAL) else column
+
+
+def _texts(cells: Sequence[bytes | None], name: str, type_: Type) -> pa.Array:
+    if type_.kind == Kind.BYTES:
+        return pa.array([cell if cell is None else hexed(cell) for cell in cells], STRING)
+    try:
+        return standard(pa.array(cells, pa.large_binary()).cast(STRING), type_)
+    except pa.ArrowInvalid:
+        raise Trouble(
+            f"Column {name} holds text that is not valid Unicode.", "Correct the value, or exclude the column."
+        ) from None
+
+
+def standard(texts: pa.Array, type_: Type) -> pa.Array:
+    """From the server's text of a value to the form in `rows.values`."""
+    if type_.kind == Kind.FLOAT:
+        doubles = texts.cast(pa.float64())
+        return to_text(doubles.cast(pa.float32()) if type_.size == 32 else doubles)
+    if type_.kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+        texts = pc.replace_substring_regex(texts, r"\.0+$|(\.\d*[1-9])0+$", r"\1") if type_.size else texts
+        return join([texts, "+00"]) if type_.kind == Kind.TIMESTAMPTZ else texts
+    return texts
+
+
+def literals(texts: pa.Array, type_: Type) -> pa.Array:
+    """SQL constants for texts in the form of `rows.values`. NULL stays NULL."""
+    match type_.kind:
+        case Kind.BOOLEAN:
+            return to_text(typed(texts, type_).values)
+        case Kind.BYTES:
+            return join(["X'", pc.utf8_slice_codeunits(texts, 2), "'"])
+        case Kind.FLOAT:
+            # A FLOAT is compared and range-checked as the double that it widens to.
+            texts = to_text(typed(texts, type_).values.cast(pa.float64()))
+        case Kind.INTEGER | Kind.DECIMAL:
+            # As a string a number would be compared as a double, and lose digits.
+            plain = pc.match_substring_regex(texts, r"^-?\d+(\.\d+)?$")
+            return pc.if_else(plain, texts, _quoted(texts))
+        case Kind.TIMESTAMP | Kind.TIMESTAMPTZ:
+            texts = pc.replace_substring(texts, "+00", "")
+    return _quoted(texts)
+
+
+def _quoted(texts: pa.Array) -> pa.Array:
+    return join(["'", pc.replace_substring(texts, "'", "''"), "'"])
+
+
+def chunks(items: pa.Array, most: int, most_bytes: int = 512 << 10) -> Iterator[list[str]]:
+    """The items in lists that are short enough for one statement."""
+    chunk: list[str] = []
+    size = 0
+    for item in items.to_pylist():
+        if chunk and (len(chunk) >= most or size + len(item) > most_bytes):
+            yield chunk
+            chunk, size = [], 0
+        chunk.append(item)
+        size += len(item)
+    if chunk:
+        yield chunk

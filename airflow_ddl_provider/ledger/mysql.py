@@ -1,0 +1,75 @@
+"""The ledger in MySQL or MariaDB."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+import sqlalchemy as sa
+from alembic.migration import MigrationContext
+from sqlalchemy.dialects.mysql.base import MySQLDDLCompiler
+
+from airflow_ddl_provider.drivers import Endpoint, mysql
+from airflow_ddl_provider.ledger.database import Database
+from airflow_ddl_provider.ledger.tables import VERSION_TABLE, metadata
+from airflow_ddl_provider.model.errors import Retry, SetupError
+
+
+class _Compiler(MySQLDDLCompiler):
+    def post_create_table(self, table: sa.Table) -> str:
+        # The database's defaults may be latin1, blind to letter case, or an engine with no transactions.
+        return f" ENGINE=InnoDB CHARACTER SET utf8mb4 {mysql.BINARY_COLLATION}"
+
+
+def _count_matches(connection: sa.Connection, cursor: Any, *_: object) -> None:
+    """The ledger asks whether an UPDATE found its row. The hook's connection would say whether it changed it."""
+    if matched := re.match(r"\D*(\d+)", cursor.connection.info() or ""):
+        cursor.rowcount = int(matched[1])
+
+
+class MysqlDatabase(Database):
+    def __init__(self, endpoint: Endpoint) -> None:
+        if not endpoint.fields.get("schema"):
+            raise SetupError(f"Connection {endpoint.conn_id} names no database for the ledger.", "Set its schema.")
+        self.endpoint = endpoint
+        self.engine = sa.create_engine(
+            "mysql+mysqldb://", creator=self._connect, pool_pre_ping=True, hide_parameters=True
+        )
+        self.engine.dialect.ddl_compiler = _Compiler
+        sa.event.listen(self.engine, "after_cursor_execute", _count_matches)
+
+    def _connect(self) -> Any:
+        connection = mysql.raw_connection(self.endpoint)
+        connection.query("SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'")
+        return connection
+
+    def is_passing(self, error: sa.exc.DBAPIError) -> bool:
+        return isinstance(error.orig, mysql.Error) and mysql.is_passing(error.orig)
+
+    def prepare_migration(self, connection: sa.Connection) -> None:
+        # Each CREATE TABLE commits by itself. Until a version is recorded, nothing has been written to the tables.
+        if MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}).get_current_revision() is None:
+            metadata.drop_all(connection)
+
+    @contextmanager
+    def lock(self, name: str, wait: float) -> Iterator[None]:
+        # Lock names are the whole server's, and at most 64 characters long.
+        key = hashlib.sha256(f"airflow-ddl-provider/{self.endpoint.fields['schema']}/{name}".encode()).hexdigest()
+        with closing(mysql.Session(self.endpoint)) as session:
+            try:
+                # The session is idle for as long as the cycle runs.
+                session.execute("SET wait_timeout = 86400")
+                [(held,)] = session.query(f"SELECT GET_LOCK('{key}', {math.ceil(wait)})")
+            except mysql.Error as error:
+                raise Retry(f"The ledger cannot be used now: {mysql.describe(error)}.") from None
+            if held != "1":
+                raise TimeoutError(name)
+            try:
+                yield
+            finally:
+                with suppress(mysql.Error):
+                    session.execute(f"DO RELEASE_LOCK('{key}')")

@@ -1,0 +1,74 @@
+"""Foreign keys. InnoDB logs none of the rows that their actions delete or change."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from airflow_ddl_provider.sources.mysql.tokens import ANSI_QUOTES, Name, Tokens
+
+
+class Link(NamedTuple):
+    columns: tuple[str, ...]
+    parent: Name
+    referenced: tuple[str, ...]
+    on_delete: str
+    on_update: str
+    """CASCADE, SET, or empty for an action that changes no row."""
+
+
+class Cause(NamedTuple):
+    """A logged change to another table that can change this one."""
+
+    schema: str
+    table: str
+    """Empty for any table: one on the way is hidden from us."""
+    columns: tuple[str, ...]
+    """Those whose update matters. None at all for a delete."""
+    only_deletes: bool
+    """It can do no more to this table than delete rows."""
+
+
+def links_of(definition: str, schema: str) -> Iterator[Link]:
+    """From SHOW CREATE TABLE: MariaDB's information_schema hides constraints from those who may only SELECT."""
+    tokens = Tokens.of(definition, ANSI_QUOTES)
+    tokens.skip_past("(")
+    for part in tokens.parts():
+        if part.take("CONSTRAINT") and part.name() and part.take("FOREIGN KEY"):
+            columns = _columns(part)
+            part.skip_past("REFERENCES")
+            parent, referenced = part.table(schema), _columns(part)
+            words = " ".join(part.words)
+            on = [next((a for a in ("CASCADE", "SET") if f"ON {e} {a}" in words), "") for e in ("DELETE", "UPDATE")]
+            yield Link(columns, parent, referenced, *on)
+
+
+def _columns(part: Tokens) -> tuple[str, ...]:
+    return tuple(column.name().lower() for column in part.bracketed())
+
+
+def causes_of(table: Name, links: Callable[[Name], list[Link] | None]) -> list[Cause]:
+    """Through any number of tables, subscribed or not. `links` gives None for one that we may not see."""
+    found: set[Cause] = set()
+
+    def reach(name: Name, columns: tuple[str, ...], only_deletes: bool) -> None:
+        if (cause := Cause(*name, columns, only_deletes)) not in found:
+            found.add(cause)
+            climb(name, not columns, columns, only_deletes)
+
+    def climb(name: Name, deleted: bool, updated: tuple[str, ...] | None, only_deletes: bool) -> None:
+        """Find what deletes rows of this table, or updates these columns of it (None: any)."""
+        if (own := links(name)) is None:
+            found.add(Cause("", "", (), only_deletes))
+        for link in own or ():
+            if deleted and link.on_delete == "CASCADE":
+                reach(link.parent, (), only_deletes)
+            if updated is None or set(updated) & set(link.columns):
+                if link.on_delete == "SET":
+                    reach(link.parent, (), only_deletes)
+                if link.on_update:
+                    reach(link.parent, link.referenced, only_deletes)
+
+    climb(table, True, (), only_deletes=True)
+    climb(table, False, None, only_deletes=False)
+    return sorted(found)

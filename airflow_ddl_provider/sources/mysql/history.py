@@ -1,0 +1,163 @@
+"""Ids for tables and columns, which the server does not have: they follow the renames that the log shows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from airflow_ddl_provider.drivers.mysql import base_of
+from airflow_ddl_provider.model.schema import Column, Doubt, Table
+from airflow_ddl_provider.model.types import Kind
+from airflow_ddl_provider.sources.base import Note
+from airflow_ddl_provider.sources.mysql.binlog import Spot
+from airflow_ddl_provider.sources.mysql.statements import NULL, Alteration, Effect
+from airflow_ddl_provider.sources.mysql.tokens import Name, Token
+
+Fold = Callable[[Name], Name]
+
+
+class Trail:
+    """What the logged statements have done to one table since it was last seen."""
+
+    def __init__(self, seen: Table) -> None:
+        self.seen = seen
+        self.ids = {column.name.lower(): column.id for column in seen.columns}
+        self.fills: dict[str, Token | None] = {}
+        self.redefined: Counter[str] = Counter()
+        self.moved: set[str] = set()
+        self.notes: list[Note] = []
+        self.renamed = False
+
+    def alter(self, alteration: Alteration, at: Spot) -> None:
+        old = self.ids
+        self.redefined.update(old[name] for name in alteration.redefined if name in old)
+        self.moved.update(old[name] for name in alteration.moved if name in old)
+        self.ids = {alteration.renamed.get(n, n): id_ for n, id_ in old.items() if n not in alteration.dropped}
+        for name, fill in alteration.added.items():
+            if name not in self.ids:
+                self.ids[name] = f"{name}@{at}"
+                self.fills[self.ids[name]] = fill
+        if alteration.unlinked:
+            self.notes.append(Note(Doubt.TOUCHED))
+
+    def explains(self, columns: Sequence[Column]) -> bool:
+        """Whether the statements lead to these columns. If not, some were not logged or not understood."""
+        if {column.name.lower() for column in columns} != self.ids.keys():
+            return False
+        now = [self.ids[column.name.lower()] for column in columns]
+        steady = {column.id for column in self.seen.columns} & set(now) - self.moved
+        return [id_ for id_ in now if id_ in steady] == [c.id for c in self.seen.columns if c.id in steady]
+
+    def identify(self, columns: Sequence[Column]) -> list[Column]:
+        """The catalog's columns with their ids, and with what old rows hold in the new ones."""
+        old = {column.id: column for column in self.seen.columns}
+        if not self.explains(columns):
+            return by_name(columns, self.seen)
+        identified = []
+        for column in columns:
+            id_ = self.ids[column.name.lower()]
+            if id_ in old:
+                column = replace(column, fill=old[id_].fill, fill_known=old[id_].fill_known)
+            elif not self.redefined[id_]:
+                column = _filled(column, self.fills[id_])
+            identified.append(replace(column, id=id_))
+        return identified
+
+    def doubts(self, now: Table) -> list[Note]:
+        notes = list(self.notes)
+        if not self.explains(now.columns):
+            notes.append(Note(Doubt.RELOAD, "its columns changed in a way that the binlog does not explain"))
+        if self.renamed and now.full_name == self.seen.full_name:
+            # A range of a load may have been read from the table that had the name meanwhile.
+            notes.append(Note(Doubt.RELOAD, "it was renamed and renamed back"))
+        for column in now.columns:
+            # The catalog shows what one new definition did to the values, but not what two did.
+            if self.redefined[column.id] > 1:
+                notes.append(Note(Doubt.RELOAD, f"column {column.name} was redefined more than once", column.id))
+        return notes
+
+
+def by_name(columns: Sequence[Column], seen: Table | None) -> list[Column]:
+    """Ids where no statement tells: a column is the one that had its name."""
+    ids = {column.name.lower(): column.id for column in seen.columns} if seen else {}
+    taken = set(ids.values())
+    identified = []
+    for column in columns:
+        id_ = ids.get(column.name.lower()) or _unused(column.name, taken)
+        taken.add(id_)
+        identified.append(replace(column, id=id_))
+    return identified
+
+
+def _unused(id_: str, taken: set[str]) -> str:
+    while id_ in taken:
+        id_ += "'"
+    return id_
+
+
+def _filled(column: Column, fill: Token | None) -> Column:
+    base = base_of(column.type.native or "")
+    if fill == NULL:
+        # Under explicit_defaults_for_timestamp=OFF a plain TIMESTAMP takes the present time.
+        return replace(column, fill_known=column.nullable and base != "timestamp")
+    if fill and column.type.kind == Kind.INTEGER and base.endswith("int") and fill.text.isdigit():
+        return replace(column, fill=str(int(fill.text)), fill_known=True)
+    if fill and fill.kind == "string" and base == "varchar" and fill.text:
+        return replace(column, fill=fill.text, fill_known=True)
+    return column
+
+
+class History:
+    """Replays statements over the tables as the last cycle saw them."""
+
+    def __init__(self, ids: Mapping[Name, str], known: Iterable[Table], fold: Fold) -> None:
+        self.fold = fold
+        self.ids = dict(ids)
+        """Only those that are not the table's own name."""
+        self.trails = {table.id: Trail(table) for table in known}
+
+    def id_of(self, name: Name) -> str:
+        name = self.fold(name)
+        return self.ids.get(name) or ".".join(name)
+
+    def trail(self, name: Name) -> Trail | None:
+        return self.trails.get(self.id_of(name))
+
+    def apply(self, effect: Effect, at: Spot) -> None:
+        for name in effect.rewritten:
+            if trail := self.trail(name):
+                trail.notes.append(Note(Doubt.RELOAD, "a statement may have changed its values and logged no row"))
+        if effect.alteration and (trail := self.trail(effect.alteration.table)):
+            trail.alter(effect.alteration, at)
+        for step, (old, new) in enumerate(effect.renames):
+            self._rename(old, new, f"{at}:{step}")
+        for name in effect.dropped:
+            self._vacate(name, str(at))
+        if effect.dropped_schema is not None:
+            schema = self.fold((effect.dropped_schema, ""))[0]
+            seen = [self.fold((trail.seen.schema, trail.seen.name)) for trail in self.trails.values()]
+            for name in [name for name in (*seen, *self.ids) if name[0] == schema]:
+                self._vacate(name, str(at))
+
+    def _rename(self, old: Name, new: Name, mark: str) -> None:
+        id_ = self.id_of(old)
+        if trail := self.trails.get(id_):
+            trail.renamed = True
+        self._vacate(old, mark)
+        self.ids[self.fold(new)] = id_
+
+    def _vacate(self, name: Name, mark: str) -> None:
+        """Whatever has this name next is another table."""
+        self.ids[self.fold(name)] = f"{'.'.join(name)}@{mark}"
+
+    def settle(self, names: Iterable[Name]) -> dict[Name, str]:
+        """A distinct id for each of the tables that exist now."""
+        folded = [self.fold(name) for name in names]
+        taken = set(self.ids.values())
+        taken |= {i for i, t in self.trails.items() if i != ".".join(self.fold((t.seen.schema, t.seen.name)))}
+        ids = {}
+        for name in folded:
+            ids[name] = self.ids.get(name) or _unused(".".join(name), taken)
+            taken.add(ids[name])
+        return ids

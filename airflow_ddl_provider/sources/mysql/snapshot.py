@@ -1,0 +1,231 @@
+"""Reading tables in a consistent snapshot, with a catalog that is proven to be the snapshot's."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from airflow_ddl_provider.drivers import mysql, quote
+from airflow_ddl_provider.model.errors import Problem, Retry, Trouble
+from airflow_ddl_provider.model.options import is_matched
+from airflow_ddl_provider.model.schema import Column, Table
+from airflow_ddl_provider.model.types import Kind
+from airflow_ddl_provider.rows.matching import image
+from airflow_ddl_provider.sources.base import Bound, Keys, Piece, Position, Range, Selection, Size, Snapshot
+from airflow_ddl_provider.sources.mysql import selections
+from airflow_ddl_provider.sources.mysql.catalog import Catalog, name_of, where, without_shadows
+from airflow_ddl_provider.sources.mysql.changes import Changes
+from airflow_ddl_provider.sources.mysql.history import History, by_name
+from airflow_ddl_provider.sources.mysql.tokens import Name
+from airflow_ddl_provider.sources.mysql.window import Sight, Window, ids_by_name
+
+if TYPE_CHECKING:
+    from airflow_ddl_provider.sources.mysql.source import MysqlSource
+
+_ATTEMPTS = 10
+_COUNTED_ROWS = 100_000
+_NO_SUCH_COLUMN = 1054
+
+
+def denied(table: Table, account: str) -> Trouble:
+    return Trouble(
+        f"Account {account} may not read {table.full_name}.",
+        f"Run GRANT SELECT ON {mysql.ticked(*name_of(table))} TO {account};",
+    )
+
+
+def probe(table: Table) -> str:
+    """Takes the table's metadata lock, and reads nothing."""
+    return f"SELECT 1 FROM {quote(*name_of(table))} LIMIT 0"
+
+
+class MysqlSnapshot(Snapshot):
+    def __init__(self, source: MysqlSource, session: mysql.Session) -> None:
+        self.source, self.session = source, session
+        self.ignores_case = session.query("SELECT @@lower_case_table_names") != [("0",)]
+        self.sight = Sight(session)
+        self.reading: Table | None = None
+        self.gave_way = False
+        self._known: Sequence[Table] = ()
+        self._window: Window | None = None
+        self._ids: dict[Name, str] = {}
+        self._described: dict[str, Table] = {}
+
+    def _fold(self, name: Name) -> Name:
+        return (name[0].lower(), name[1].lower()) if self.ignores_case else name
+
+    def recall(self, position: Position | None, known: Sequence[Table]) -> None:
+        self._known = known
+        # check() and verify() come here without having asked, and must work while the log is lost.
+        if position and self.source.is_readable(position):
+            self._window = Window(self.source.endpoint, position, known, self._fold)
+
+    def listing(self) -> list[Table]:
+        with self.source.errors():
+            for attempt in range(1, _ATTEMPTS):
+                try:
+                    return self._settled_listing()
+                except Retry:
+                    time.sleep(0.02 * attempt)
+                    self.sight = Sight(self.session)
+            return self._settled_listing()
+
+    def _settled_listing(self) -> list[Table]:
+        """Lists and describes at once, so that one look at the log can vouch for both."""
+        window, catalog = self._window, Catalog(self.source.side)
+        if window:
+            window.advance(self.sight)
+        history = window.history if window else History(ids_by_name(self._known, self._fold), self._known, self._fold)
+        tables = catalog.listing()
+        self._ids = history.settle(map(name_of, tables))
+        tables = without_shadows(tables, self.source.subscription.tables)
+        tables = [replace(table, id=self._ids[self._fold(name_of(table))]) for table in tables]
+        hidden = self._hidden(history) if window else []
+        matched = [table for table in tables if is_matched(self.source.subscription, table)]
+        seen = {name_of(table): table for table in self._known}
+
+        def identify(table: Table, columns: Sequence[Column]) -> list[Column]:
+            trail = history.trails.get(table.id)
+            if trail and window and not window.is_first:
+                return trail.identify(columns)
+            return by_name(columns, trail.seen if trail else seen.get(name_of(table)))
+
+        self._described = {table.id: table for table in (*catalog.describe(matched, identify), *hidden)}
+        if window:
+            window.catch_up(self.source.side)
+            parents = [tuple(cause[:2]) for t in self._described.values() for cause in t.facts.get("causes", ())]
+            if window.named_later([*map(name_of, matched), *seen, *(name for name in parents if name[1])]):
+                raise Retry("The source's tables were altered while their definitions were being read.")
+        return [*tables, *(replace(table, columns=()) for table in hidden)]
+
+    def _hidden(self, history: History) -> list[Table]:
+        """The tables that have left the catalog with no statement, because our right to them was revoked."""
+        listed, hidden = set(self._ids.values()), []
+        for table in self._known:
+            name = self._fold(name_of(table))
+            vanished = table.id not in listed and name not in self._ids and history.id_of(name) == table.id
+            if vanished and "forms" in table.facts and self.source.may_read(table) is False:
+                self._ids[name] = table.id
+                hidden.append(table)
+        return hidden
+
+    def describe(self, tables: Sequence[Table], known: Mapping[str, Table]) -> list[Table]:
+        with self.source.errors():
+            described = [self._described.get(table.id) or self._afresh(table, known.get(table.id)) for table in tables]
+        return [table for table in described if table]
+
+    def _afresh(self, table: Table, seen: Table | None) -> Table | None:
+        catalog = Catalog(self.source.side)
+        listed = [replace(now, id=table.id) for now in catalog.listing(name_of(table))]
+        return next(iter(catalog.describe(listed, lambda _, columns: by_name(columns, seen))), None)
+
+    def changes(self, position: Position, watched: Sequence[tuple[Table, Table]]) -> Iterator[Piece]:
+        if (window := self._window) is None:
+            raise Retry("The source's binlog was replaced a moment ago.")
+        # Where the snapshot's end is not known, it may also see some of what is read again in the next cycle.
+        until = window.seen if self.sight.end else window.scanned
+        with self.source.errors():
+            yield from Changes(window, watched).pieces(until, window.next_position(self._ids))
+
+    @contextmanager
+    def _reading(self, table: Table) -> Iterator[None]:
+        """Holds the table's metadata lock only for this read, and proves first that it is the snapshot's table."""
+        try:
+            self.session.execute("SAVEPOINT reading")
+            try:
+                self.reading = table
+                self.session.execute(probe(table))
+                self._require_unchanged(table)
+                yield
+            finally:
+                self.reading = None
+                if not self.session.closed:
+                    self.session.execute("ROLLBACK TO reading")
+        except mysql.Error as error:
+            raise self._explained(error, table) from None
+
+    def _require_unchanged(self, table: Table) -> None:
+        with self.source.errors():
+            if self._window:
+                self._window.catch_up(self.source.side)
+                changed = self._window.named_later([name_of(table)])
+            else:
+                now = self._afresh(table, table)
+                changed = now is None or now.shape().columns != table.shape().columns
+        if changed:
+            raise Retry(f"{table.full_name} was altered after the snapshot was taken.")
+
+    def _explained(self, error: Exception, table: Table) -> Problem:
+        if self.gave_way:
+            return Retry(f"We stopped reading {table.full_name} to let a migration at the source go ahead.")
+        code, words = mysql.code_of(error), mysql.describe(error)
+        if mysql.is_passing(error) or code in (*mysql.NO_SUCH_TABLE, _NO_SUCH_COLUMN):
+            return Retry(f"{table.full_name} cannot be read now: {words}.")
+        if code in mysql.DENIED:
+            return denied(table, self.source.side.account())
+        return Trouble(f"The source cannot read {table.full_name}: {words}.", "Mend that, or exclude the table.")
+
+    def _select(self, table: Table, columns: Sequence[Column], rest: str) -> Iterator[pa.RecordBatch]:
+        values = ", ".join(mysql.selected(quote(column.name), column.type) for column in columns)
+        fields = [(column.id, f"{column.name} of {table.full_name}", column.type) for column in columns]
+        return self.session.batches(f"SELECT {values} FROM {quote(*name_of(table))} {rest}", fields)
+
+    def rows(self, table: Table, columns: Sequence[Column], selection: Selection = None) -> Iterator[pa.RecordBatch]:
+        with self._reading(table):
+            if isinstance(selection, Keys):
+                yield from self._by_keys(table, columns, selection.keys)
+            else:
+                condition = selections.within(table, selection) if isinstance(selection, Range) else "TRUE"
+                yield from self._select(table, columns, f"WHERE {condition}")
+
+    def _by_keys(self, table: Table, columns: Sequence[Column], keys: pa.Table) -> Iterator[pa.RecordBatch]:
+        """Two keys that a collation takes for equal may fall into two queries, and must give their row once."""
+        collated = any(column.type.kind == Kind.TEXT for column in table.key_columns)
+        read = list({column.id: column for column in (*columns, *table.key_columns)}.values())
+        given: set[bytes] = set()
+        for condition in selections.among(table, keys):
+            fresh: set[bytes] = set()
+            for batch in self._select(table, read, f"WHERE {condition}"):
+                if collated:
+                    found = image([batch[id_] for id_ in table.key]).to_pylist()
+                    batch = batch.filter([key not in given for key in found])
+                    fresh.update(found)
+                yield batch.select([column.id for column in columns])
+            given |= fresh
+
+    def _count(self, table: Table, limit: str = "") -> int:
+        return int(self.session.query(f"SELECT count(*) FROM (SELECT 1 FROM {quote(*name_of(table))} {limit}) t")[0][0])
+
+    def count(self, table: Table) -> int:
+        with self._reading(table):
+            return self._count(table)
+
+    def measure(self, table: Table) -> Size:
+        with self._reading(table):
+            rows = self._count(table, f"LIMIT {_COUNTED_ROWS}")
+            sizes = f"table_rows, data_length FROM information_schema.tables WHERE {where(table.schema, [table.name])}"
+            estimate, size = (int(number or 0) for number in self.source.side.query(f"SELECT {sizes}")[0])
+            # The statistics of a table that has just been filled are those of an empty one.
+            rows = rows if rows < _COUNTED_ROWS else estimate if estimate > rows else self._count(table)
+            return Size(rows, max(size, rows * 16 * len(table.columns)))
+
+    def split(self, table: Table, size: Size, pieces: int) -> list[Bound]:
+        """The server cannot sample, so it steps along the key's index."""
+        columns, step = selections.ordering(table), max(1, size.rows // pieces)
+        order = ", ".join(quote(column.name) for column in columns)
+        present = " AND ".join(f"{quote(column.name)} IS NOT NULL" for column in columns)
+        bounds: list[Bound] = []
+        while columns and len(bounds) < pieces - 1:
+            with self._reading(table):
+                after = selections.after(table, bounds[-1]) if bounds else "TRUE"
+                rest = f"WHERE {present} AND {after} ORDER BY {order} LIMIT 1 OFFSET {step - bool(bounds)}"
+                found = [row for batch in self._select(table, columns, rest) for row in batch.to_pylist()]
+            if not found:
+                break
+            bounds.append(tuple(found[0].values()))
+        return bounds

@@ -1,0 +1,171 @@
+"""The stretch of the log between the last cycle and this snapshot, and its statements.
+
+The catalog is outside the snapshot, and an instant ALTER or a rename shows through it. So the log is read on to its
+end, and a table that a later statement names is not to be trusted.
+"""
+
+from __future__ import annotations
+
+import re
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+
+from airflow_ddl_provider.drivers import Endpoint, mysql
+from airflow_ddl_provider.model.errors import Retry
+from airflow_ddl_provider.model.schema import Table
+from airflow_ddl_provider.sources.base import Position
+from airflow_ddl_provider.sources.mysql import binlog, server
+from airflow_ddl_provider.sources.mysql.binlog import Event, Spot
+from airflow_ddl_provider.sources.mysql.history import Fold, History
+from airflow_ddl_provider.sources.mysql.statements import Effect, effect_of
+from airflow_ddl_provider.sources.mysql.tokens import Name
+
+_XA = re.compile(r"XA (END|COMMIT|ROLLBACK) (X'\w*',X'\w*',\d+)")
+_RECENT_XA = 16
+
+
+class Sight:
+    """Which transactions a snapshot sees. Making one begins the snapshot."""
+
+    def __init__(self, session: mysql.Session) -> None:
+        # MySQL names no position for a snapshot, but what had been executed before it is surely visible.
+        self._executed = None if session.is_mariadb else gtid_set(session.query("SELECT @@gtid_executed")[0][0])
+        session.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+        self.end = _snapshot_end(session) if session.is_mariadb else None
+
+    def misses(self, event: Event) -> bool:
+        if self._executed is None:
+            return self.end is not None and event.at >= self.end
+        if event.kind != binlog.MYSQL_GTID:
+            return False
+        number = int.from_bytes(event.body[17:25], "little")
+        return not any(number in numbers for numbers in self._executed.get(event.body[1:17], ()))
+
+
+def gtid_set(text: str) -> dict[bytes, list[range]]:
+    executed = {}
+    for origin, spans in re.findall(r"([\da-f-]{36})((?::[\d-]+)+)", text):
+        bounds = (span.split("-") for span in spans[1:].split(":"))
+        executed[uuid.UUID(origin).bytes] = [range(int(ends[0]), int(ends[-1]) + 1) for ends in bounds]
+    return executed
+
+
+def _snapshot_end(session: mysql.Session) -> Spot | None:
+    status: dict[str, str] = {}
+    # SHOW STATUS promises no isolation from other sessions' own, and a wrong position would lose rows: ask twice.
+    for _ in range(10):
+        earlier = status
+        status = session.variables("binlog_snapshot_file", "binlog_snapshot_position", of="SESSION STATUS")
+        if status == earlier:
+            break
+    file = status.get("binlog_snapshot_file")
+    return Spot.of(file, status["binlog_snapshot_position"]) if file else None
+
+
+def position_at(event: Event) -> Position:
+    """Just after this event, which is read again to prove that the log is the same one."""
+    return {"file": event.at.file, "offset": event.at.offset, "proof": event.proof}
+
+
+def spot_of(position: Position) -> Spot:
+    return Spot.of(position["file"], position["offset"])
+
+
+class Window:
+    def __init__(self, endpoint: Endpoint, position: Position, known: Sequence[Table], fold: Fold) -> None:
+        self.endpoint, self.position, self.known, self.fold = endpoint, position, known, fold
+        self.history = self.new_history()
+        self.prepared = {xid: Spot(*spot) for xid, spot in position.get("prepared", {}).items()}
+        """Where each XA transaction that has not ended begins. Its rows are logged long before they are visible."""
+        self.committed: list[Spot | None] = []
+        """The same for those that have been committed. None if that was before we began to read."""
+        self.start = self.scanned = spot_of(position)
+        self._last_seen: Position = {key: position[key] for key in ("file", "offset", "proof")}
+        self._began = self.start
+        self._later: list[Effect] = []
+        self._log_end: Spot | None = None
+
+    @property
+    def is_first(self) -> bool:
+        """Whether it begins at no snapshot, so that its statements do not continue what was last seen."""
+        return "ids" not in self.position
+
+    def new_history(self) -> History:
+        if self.is_first:
+            return History(ids_by_name(self.known, self.fold), self.known, self.fold)
+        return History({(schema, name): id_ for schema, name, id_ in self.position["ids"]}, self.known, self.fold)
+
+    @property
+    def seen(self) -> Spot:
+        """The last event that the snapshot surely sees."""
+        return spot_of(self._last_seen)
+
+    def advance(self, sight: Sight) -> None:
+        """Replay what this snapshot sees, and note what came later."""
+        self._later, self._log_end = [], None
+        last, beyond = None, False
+        with closing(binlog.read(self.endpoint, self.seen)) as events:
+            if next((event.proof for event in events), None) != self._last_seen["proof"]:
+                raise Retry("The source's binlog was replaced a moment ago.")
+            self.scanned = self.seen
+            for event in events:
+                self.scanned = event.at
+                if beyond := beyond or sight.misses(event):
+                    self._note_later(event)
+                else:
+                    self._replay(last := event)
+        if last:
+            self._last_seen = position_at(last)
+
+    def _replay(self, event: Event) -> None:
+        if event.kind in binlog.BEGINNINGS:
+            self._began = event.at
+        elif event.kind in binlog.QUERIES:
+            query = binlog.query_of(event)
+            if not (xa := _XA.match(query.text)):
+                if not self.is_first:
+                    self.history.apply(effect_of(query), event.at)
+            elif xa[1] == "END":
+                self.prepared[xa[2]] = self._began
+            elif xa[1] == "COMMIT":
+                self.committed.append(self.prepared.pop(xa[2], None))
+            else:
+                self.prepared.pop(xa[2], None)
+
+    def _note_later(self, event: Event) -> None:
+        if event.kind in binlog.QUERIES:
+            effect = effect_of(binlog.query_of(event))
+            if effect.tables or effect.dropped_schema is not None:
+                self._later.append(effect)
+
+    def catch_up(self, session: mysql.Session) -> None:
+        """Read on to the end of the log."""
+        if (end := server.log_end(session)) != self._log_end:
+            with closing(binlog.read(self.endpoint, self.scanned)) as events:
+                next(events, None)
+                for event in events:
+                    self.scanned = event.at
+                    self._note_later(event)
+            self._log_end = end
+
+    def named_later(self, names: Iterable[Name]) -> bool:
+        folded = set(map(self.fold, names))
+        schemas = {schema for schema, _ in folded}
+        return any(
+            self.fold((effect.dropped_schema or "", ""))[0] in schemas or folded & set(map(self.fold, effect.tables))
+            for effect in self._later
+        )
+
+    def next_position(self, ids: dict[Name, str]) -> Position:
+        return {
+            **self._last_seen,
+            "ids": [[*name, id_] for name, id_ in ids.items() if id_ != ".".join(name)],
+            "prepared": {xid: list(spot) for xid, spot in self.prepared.items()},
+            # XA COMMIT is logged a moment before it shows, so the last few are read once more.
+            "recent": [list(spot) for spot in self.committed[-_RECENT_XA:] if spot],
+        }
+
+
+def ids_by_name(known: Sequence[Table], fold: Fold) -> dict[Name, str]:
+    return {fold((table.schema, table.name)): table.id for table in known}

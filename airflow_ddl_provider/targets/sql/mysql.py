@@ -1,0 +1,264 @@
+"""MySQL and MariaDB as a target."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+import pyarrow as pa
+
+from airflow_ddl_provider.drivers import literal, mysql, quote
+from airflow_ddl_provider.model.errors import Problem, Retry, Trouble
+from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot
+from airflow_ddl_provider.model.schema import OWN_PREFIX
+from airflow_ddl_provider.rows.values import join, string
+from airflow_ddl_provider.targets.base import Write, Written
+from airflow_ddl_provider.targets.sql import mysql_ddl
+from airflow_ddl_provider.targets.sql.mysql_rules import KEY_BYTES, MysqlRules, key_bytes
+from airflow_ddl_provider.targets.sql.stepwise import StepwiseTarget
+from airflow_ddl_provider.targets.sql.target import STAMPS, Inspected, Script, name_of, names
+
+PRIVILEGES = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "DROP", "ALTER", "CREATE TEMPORARY TABLES")
+_LOCK_SECONDS = 5
+_TOO_LARGE = (1153, 1301)
+_ROW_TOO_WIDE = 1118
+
+
+class MysqlTarget(MysqlRules, StepwiseTarget):
+    stamp_columns = (
+        "(name varchar(64) PRIMARY KEY, token varchar(100) NOT NULL, stamp longtext NOT NULL, marks longtext NOT NULL) "
+        f"{mysql_ddl.OPTIONS}"
+    )
+    _session: mysql.Session | None = None
+    _pinned = 0
+    """How many transactions and locks are open. They would not survive a new session."""
+
+    @property
+    def session(self) -> mysql.Session:
+        if self._session is None or (self._session.closed and not self._pinned):
+            self._session = mysql.Session(self.endpoint)
+            # With no gap locks, the writers of two tables do not meet in the stamps table.
+            if self._session.query("SELECT @@log_bin AND @@binlog_format = 'STATEMENT'") == [("0",)]:
+                self._session.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            # It is idle while the source is read.
+            self._session.execute("SET wait_timeout = 28800")
+        return self._session
+
+    def close(self) -> None:
+        if self._session is not None:
+            self._session.close()
+
+    @contextmanager
+    def _errors(self, place: Place) -> Iterator[None]:
+        try:
+            yield
+        except mysql.Error as error:
+            code, words = mysql.code_of(error), mysql.describe(error)
+            if mysql.is_passing(error):
+                raise Retry(f"The target table {place} cannot be written now: {words}.") from None
+            remedy = "Mend that in the target; the table then goes on by itself."
+            if code in mysql.DENIED:
+                remedy = self._grant(place.schema)
+            elif code in _TOO_LARGE:
+                remedy = "Raise the target's max_allowed_packet to twice the size of the largest row."
+            elif code == _ROW_TOO_WIDE:
+                remedy = "Give some of its varchar columns the type text, with TableOptions(types=...)."
+            raise Trouble(f"The target refused the change to {place}: {words}.", remedy) from None
+
+    def _grant(self, schema: str) -> str:
+        return (
+            f"In the target run GRANT {', '.join(PRIVILEGES)} ON {mysql.ticked(schema)}.* TO {self.session.account()};"
+        )
+
+    @contextmanager
+    def _on_one_session(self, place: Place, *cleanup: str) -> Iterator[None]:
+        with self._errors(place):
+            session = self.session
+        self._pinned += 1
+        try:
+            with self._errors(place):
+                yield
+        finally:
+            self._pinned -= 1
+            with suppress(mysql.Error):
+                for statement in cleanup:
+                    session.execute(statement)
+
+    @contextmanager
+    def exclusive(self, place: Place) -> Iterator[None]:
+        key = literal(hashlib.sha256(f"{OWN_PREFIX}{self.fold(str(place))}".encode()).hexdigest())
+        with self._on_one_session(place, f"DO RELEASE_LOCK({key})"):
+            if self.query(f"SELECT GET_LOCK({key}, {_LOCK_SECONDS})") != [("1",)]:
+                raise Retry(f"Another session is still writing to the target table {place}.")
+            yield
+
+    @contextmanager
+    def transaction(self, place: Place) -> Iterator[None]:
+        self._temporaries: list[str] = []
+        self._schema = place.schema
+        with self._on_one_session(place, "ROLLBACK", "SET autocommit = 1"):
+            try:
+                # Unlike after BEGIN, what follows a statement that commits by itself is in a transaction again.
+                self.execute("SET autocommit = 0")
+                yield
+                self.execute("COMMIT")
+            finally:
+                with suppress(mysql.Error):
+                    for table in self._temporaries:
+                        self.execute(f"DROP TEMPORARY TABLE {table}")
+
+    def reading(self, place: Place) -> AbstractContextManager[None]:
+        return self._errors(place)
+
+    def execute(self, statement: str) -> int:
+        return self.session.execute(statement)
+
+    def query(self, statement: str) -> list[tuple[Any, ...]]:
+        return self.session.query(statement)
+
+    def copy_in(self, table: str, slots: Sequence[Slot], batches: Iterable[pa.RecordBatch]) -> None:
+        for batch in batches:
+            columns = zip(batch.columns, slots, strict=True)
+            rows = join([mysql.literals(texts, slot.type).fill_null(string("NULL")) for texts, slot in columns], ", ")
+            for chunk in mysql.chunks(rows, 10_000):
+                self._insert(f"INSERT INTO {table} ({names(slots)}) VALUES ({'), ('.join(chunk)})")
+
+    def _insert(self, statement: str) -> None:
+        # The server would just hang up, which looks like a passing obstacle.
+        if len(statement) > 1 << 20 and len(statement.encode()) >= int(self.query("SELECT @@max_allowed_packet")[0][0]):
+            raise mysql.Error(_TOO_LARGE[1], "a row is larger than max_allowed_packet")
+        self.execute(statement)
+
+    def copy_out(self, query: str, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
+        return self.session.batches(query, [(slot.label, slot.name, slot.type) for slot in slots])
+
+    def selected(self, slots: Sequence[Slot]) -> str:
+        return ", ".join(mysql.selected(f"t.{quote(slot.name)}", slot.type) for slot in slots)
+
+    def describe(self, place: Place) -> Inspected | None:
+        where = f"table_schema = {literal(place.schema)} AND table_name = {literal(place.name)}"
+        found = self.query(f"SELECT table_comment, engine FROM information_schema.tables WHERE {where}")
+        if not found:
+            return None
+        [(comment, engine)] = found
+        columns = self.query(
+            "SELECT ordinal_position, column_name, column_type, is_nullable FROM information_schema.columns "
+            f"WHERE {where} ORDER BY ordinal_position"
+        )
+        if not columns:
+            raise Retry(f"The target table {place} is being altered.")
+        slots = tuple(Slot(int(n), 0, name, mysql.type_of(type_), null == "YES") for n, name, type_, null in columns)
+        key = self.query(
+            f"SELECT column_name FROM information_schema.statistics WHERE {where} AND index_name = 'PRIMARY' "
+            "ORDER BY seq_in_index"
+        )
+        ids = {slot.name: slot.id for slot in slots}
+        layout = Layout(place, slots, tuple(ids[name] for (name,) in key if name in ids))
+        return Inspected(layout, {"ours": comment.endswith(mysql_ddl.MARK), "engine": engine})
+
+    def disturbance(self, stamped: dict[str, Any], marks: dict[str, Any]) -> str | bool:
+        # Nothing marks a table that we did not create, so its name must do.
+        return bool(stamped.get("ours")) and not marks["ours"]
+
+    def commit(self, write: Write) -> Written:
+        if write.found:
+            place = write.found.layout.place
+            with self.reading(place):
+                table = self.describe(place)
+            if table and table.marks["engine"] in ("MyISAM", "Aria", "MEMORY"):
+                raise Trouble(
+                    f"The target table {place} has no transactions, so a failed commit could not be undone.",
+                    f"In the target run ALTER TABLE {mysql.ticked(place.schema, place.name)} ENGINE=InnoDB;",
+                )
+        return super().commit(write)
+
+    def create(self, layout: Layout) -> str:
+        return mysql_ddl.create(layout)
+
+    def script(self, reshape: Reshape) -> Script:
+        return mysql_ddl.script(reshape)
+
+    def rename_table(self, old: Place, new: Place) -> str:
+        return f"RENAME TABLE {name_of(old)} TO {name_of(new)}"
+
+    def ensure_schema(self, schema: str) -> None:
+        self.execute(f"CREATE DATABASE IF NOT EXISTS {quote(schema)}")
+
+    def _brought_table(self, name: str, slots: Sequence[Slot], key: Sequence[Slot]) -> str:
+        # An index that is added later would commit the transaction.
+        parts = [f"{quote(slot.name)} {slot.type} NULL" for slot in slots]
+        parts += [f"KEY ({names(key)})"] if key and sum(key_bytes(slot.type) for slot in key) <= KEY_BYTES else []
+        table = quote(self._schema, name)
+        self.execute(f"CREATE TEMPORARY TABLE {table} ({', '.join(parts)}) {mysql_ddl.OPTIONS}")
+        self._temporaries.append(table)
+        return table
+
+    def temporary(self, name: str, slots: Sequence[Slot]) -> str:
+        return self._brought_table(name, slots, ())
+
+    def brought(self, name: str, slots: Sequence[Slot], key: Sequence[Slot], rows: Iterable[pa.RecordBatch]) -> str:
+        table = self._brought_table(f"{OWN_PREFIX}{name}", slots, key)
+        self.copy_in(table, slots, rows)
+        return table
+
+    def prepare_join(self, table: str, key: Sequence[Slot]) -> None:
+        """Our tables have their index from the start."""
+
+    def delete_where(self, table: str, condition: str) -> int:
+        # An alias in DELETE is looked for in the default database, so there must be one.
+        self.execute(f"USE {quote(self._schema)}")
+        return self.execute(f"DELETE t FROM {table} t WHERE {condition}")
+
+    def update_from(self, table: str, rows: str, layout: Layout, condition: str) -> int:
+        values = ", ".join(f"t.{quote(slot.name)} = r.{quote(slot.name)}" for slot in layout.fed)
+        return self.execute(f"UPDATE {table} t, {rows} r SET {values} WHERE {condition}")
+
+    def claim_range(self, table: str, number: int) -> bool:
+        return bool(self.execute(f"INSERT IGNORE INTO {table} VALUES ({number})"))
+
+    def differs(self, slots: Sequence[Slot]) -> str:
+        return f"NOT ({' AND '.join(f't.{quote(slot.name)} <=> r.{quote(slot.name)}' for slot in slots)})"
+
+    def row_handle(self, layout: Layout) -> str:
+        """The server shows no row id, so equal rows share a handle."""
+        digests = (f"IFNULL(SHA2({self.selected([slot])}, 256), '')" for slot in layout.fed)
+        return f"SHA2(CONCAT_WS(',', {', '.join(digests)}), 256)"
+
+    def match_multiset(self, write: Write) -> Written:
+        written = super().match_multiset(write)
+        if written.deleted:
+            # Each surplus row took its equals with it. This puts them back.
+            self.execute(f"DROP TEMPORARY TABLE {self._temporaries.pop()}")
+            super().match_multiset(write)
+        return written
+
+    def erase(self, place: Place, asides: Sequence[str]) -> None:
+        super().erase(place, asides)
+        with self._errors(place):
+            # The values of a column that was dropped instantly stay in the table's file until it is rebuilt.
+            self.execute(f"ALTER TABLE {name_of(place)} FORCE")
+
+    def check(self, schemas: Sequence[str]) -> list[Problem]:
+        problems = []
+        for schema in schemas:
+            with self._errors(Place(schema, STAMPS)):
+                if missing := [name for name in PRIVILEGES if name not in self._privileges(schema)]:
+                    cause = f"Account {self.session.account()} lacks {', '.join(missing)} on the target's {schema}."
+                    problems.append(Problem(cause, self._grant(schema)))
+        return problems
+
+    def _privileges(self, schema: str) -> set[str]:
+        """SHOW GRANTS, unlike information_schema, includes those of active roles."""
+        held: set[str] = set()
+        for (grant,) in self.query("SHOW GRANTS"):
+            found = re.match(r"GRANT (.*?) ON (?:\*|([`\"])(.*?)\2)\.\* TO ", grant)
+            if found and (found[3] is None or re.fullmatch(_like(found[3]), schema)):
+                held |= set(PRIVILEGES if found[1] == "ALL PRIVILEGES" else found[1].split(", "))
+        return held
+
+
+def _like(pattern: str) -> str:
+    return "".join({"%": ".*", "_": "."}.get(part, re.escape(part[-1])) for part in re.findall(r"\\.|.", pattern))
