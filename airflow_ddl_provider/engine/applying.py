@@ -112,7 +112,7 @@ def _commit_of(job: Job, write: Write, rows: int, tally: Tally) -> Commit:
 def _newly_hidden(job: Job) -> bool:
     """Whether a column leaves the target because it is excluded, so that its values must leave the files too."""
     removed = job.plan.reshape.removed if job.plan.reshape else []
-    return any(slot.source in job.item.wanted.excluded for slot in removed)
+    return any(slot.source is None or slot.source in job.item.wanted.excluded for slot in removed)
 
 
 def _next_stamp(book: Book, job: Job) -> Stamp:
@@ -138,16 +138,26 @@ def _next_stamp(book: Book, job: Job) -> Stamp:
 
 
 def commit(context: Context, book: Book, work: Commit) -> Written:
-    job, write, started = work.job, work.write, time.monotonic()
-    record, plan = job.record, job.plan
-    for statement in plan.statements:
-        log.info("%s: %s", record.name, statement)
+    written, seconds = send(context, work)
+    record(book, work, written, seconds)
+    return written
+
+
+def send(context: Context, work: Commit) -> tuple[Written, float]:
+    """The work on the target, and the seconds that it took. It touches no book, so tables can go side by side."""
+    started = time.monotonic()
+    for statement in work.job.plan.statements:
+        log.info("%s: %s", work.job.record.name, statement)
     try:
-        written = context.target.commit(write)
+        return context.target.commit(work.write), time.monotonic() - started
     except ReloadNeeded as error:
-        if write.whole:
+        if work.write.whole:
             raise Trouble(f"After a load {error.cause}.", "Remove the target's rows that repeat a key.") from None
         raise
+
+
+def record(book: Book, work: Commit, written: Written, seconds: float) -> None:
+    write, record, plan = work.write, work.job.record, work.job.plan
     actor = next((batch.detail for batch in book.doubts(record, Doubt.ASKED)), SYSTEM)
     if written.committed:
         book.end_load(record, published=write.staged is not None)
@@ -156,7 +166,7 @@ def commit(context: Context, book: Book, work: Commit) -> Written:
         record.writing = None
         book.retire(record)
     took = f"{len(plan.statements)} statement{'' if len(plan.statements) == 1 else 's'}"
-    took += f" in {time.monotonic() - started:.2f} s"
+    took += f" in {seconds:.2f} s"
     place = write.reshape.after.place
     if plan.action.loads:
         book.tell(record, "loaded", f"Loaded {work.rows:,} rows into {place}, with {took}. {plan.cause}", actor=actor)
@@ -172,4 +182,3 @@ def commit(context: Context, book: Book, work: Commit) -> Written:
     for name, (kind, text) in _TALLIED.items() if written.committed else ():
         for column, count in getattr(work.tally, name).items():
             book.tell(record, kind, f"In column {column}, {count:,} {text}.", Severity.WARNING)
-    return written

@@ -10,7 +10,7 @@ from airflow_ddl_provider.engine.context import Item
 from airflow_ddl_provider.engine.planning import Job
 from airflow_ddl_provider.ledger.book import Book
 from airflow_ddl_provider.ledger.records import Record
-from airflow_ddl_provider.model.drift import OUTDATED_AT_REFRESH, STOPPED_BY_DDL
+from airflow_ddl_provider.model.drift import INFORMATIONAL, OUTDATED_AT_REFRESH, STOPPED_BY_DDL
 from airflow_ddl_provider.model.plan import Action
 from airflow_ddl_provider.model.schema import Doubt
 from airflow_ddl_provider.model.states import Severity, State
@@ -39,6 +39,9 @@ def announce(book: Book, job: Job) -> None:
         told.append(_OUTDATED)
         book.tell(record, "outdated_definition", _OUTDATED, Severity.CRITICAL, OUTDATED_AT_REFRESH)
     record.announced = tuple(told)
+    if all(change.kind in INFORMATIONAL for change in plan.changes):
+        # A resume covers the changes that were there by then, even if the table is now kept from settling.
+        record.released = False
     kept = None if plan.action == Action.NONE else plan
     if kept and (record.plan is None or (record.plan.action, record.plan.digest) != (plan.action, plan.digest)):
         book.flush()
@@ -47,7 +50,10 @@ def announce(book: Book, job: Job) -> None:
 
 
 def hold(book: Book, job: Job) -> None:
-    book.move(job.record, _HELD[job.plan.action], job.plan.cause, job.plan.next_step)
+    plan = job.plan
+    unreconciled = plan.action == Action.ERROR and plan.changes and job.stamp
+    severity = Severity.CRITICAL if unreconciled else None
+    book.move(job.record, _HELD[plan.action], plan.cause, plan.next_step, severity=severity)
 
 
 def stop_all(book: Book, stopping: Sequence[Job], items: Sequence[Item]) -> None:

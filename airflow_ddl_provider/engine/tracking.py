@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from airflow_ddl_provider.engine import limits
 from airflow_ddl_provider.engine.context import Context, Item
 from airflow_ddl_provider.engine.sheets import Sheets
 from airflow_ddl_provider.ledger.book import Book
@@ -15,11 +16,12 @@ from airflow_ddl_provider.model.errors import Trouble
 from airflow_ddl_provider.model.layout import Lineage
 from airflow_ddl_provider.model.options import (
     excluded_by,
-    hidden_columns,
+    guarded_columns,
     is_matched,
     suggestion,
     suspect_columns,
     trace,
+    with_kept,
 )
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.states import Severity, State
@@ -47,6 +49,7 @@ class Tracker:
         """Update the records, except a subscribed one's `seen`: the log is still to be read against that."""
         known = {id_: seen for id_, (seen, _) in self.origins.items()}
         subscribed = [table for table in self.listing if self._is_subscribed(table)]
+        limits.require_few_tables(self.subscription.name, subscribed)
         described = self.described = {table.id: table for table in self.snapshot.describe(subscribed, known)}
         suspected = {} if self.context.source.has_ids else self._suspects(self._guess_renames())
         self._move_records(described)
@@ -101,7 +104,7 @@ class Tracker:
     def _suspects(self, vanished: Sequence[Record]) -> dict[str, Sequence[str]]:
         """With no ids, the new columns of each table that may have come from another table's exclusions."""
         hidden = {
-            id_: {column.name for column in hidden_columns(self.subscription, seen, lineage)}
+            id_: {column.name for column in guarded_columns(self.subscription, seen, lineage)}
             for id_, (seen, lineage) in self.origins.items()
         }
         lost = any(record.lineage.excluded_by or (record.seen and hidden[record.seen.id]) for record in vanished)
@@ -147,6 +150,8 @@ class Tracker:
         if before and (before.id != table.id or not self.context.source.has_ids):
             suspects = [*suspects, *suspect_columns(self.subscription, table, before, lineage, renames)]
         lineage = trace(self.subscription, table, before, lineage, renames)
+        if record.stamp:
+            lineage = with_kept(self.subscription, lineage, record.stamp.layout)
         record.lineage = replace(lineage, suspects=tuple(dict.fromkeys([*lineage.suspects, *suspects])))
         if record.hidden or record.state == State.DROPPED:
             record.hidden = False

@@ -107,7 +107,15 @@ def _with_archive(drift: Drift, reshape: Reshape, abilities: Abilities) -> writt
     if not abilities.runs_sql:
         return written.Choice(reshape)
     names = [drift.wanted.names.get(column.id, column.name) for column in drift.table.columns]
-    return written.choose(drift.sheet, drift.stamp.spent, reshape, names, abilities)
+    uncopied = [
+        column.name
+        for table, layout in [(drift.stamp.source, drift.stamp.layout), (drift.table, reshape.after)]
+        for column in table.columns
+        if all(slot.source != column.id for slot in layout.fed)
+    ]
+    beside = written.beside(drift.sheet, uncopied, reshape)
+    choice = written.choose(drift.sheet, (*drift.stamp.spent, *beside), reshape, names, abilities)
+    return replace(choice, spent=(*choice.spent, *beside))
 
 
 def _unnameable(layout: Layout, abilities: Abilities) -> str | None:

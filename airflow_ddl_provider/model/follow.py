@@ -51,7 +51,7 @@ def reconcile(stamp: Stamp | None, found: Found, fixed: bool, outcome: Outcome) 
         if slot.source and (real.type.native != slot.type.native or real.field_id not in (0, slot.field_id)):
             drifted(f"someone altered column {slot.name} in the target", reread=True)
         elif slot.source and real.nullable != slot.nullable and not fixed:
-            drifted(f"someone changed the nullability of column {slot.name} in the target", reread=False)
+            drifted(f"someone changed the nullability of column {slot.name} in the target", reread=real.nullable)
         type_ = slot.type if real.type.native == slot.type.native else real.type
         slots.append(replace(slot, type=type_, nullable=real.nullable, field_id=real.field_id or slot.field_id))
     for slot in by_name.values():
@@ -113,7 +113,9 @@ class Follower:
             self.outcome.incompatible.append("the key changed")
         # Rows of someone else's table are matched by the source's key, so that their own columns keep their values.
         clear = self.replacing or (reshape.rekeyed and self.stamp is not None)
-        return replace(reshape, clear=clear, aside=self._aside(reshape, clear))
+        return replace(
+            reshape, clear=clear, aside=self._aside(reshape, clear), asides=self.stamp.asides if self.stamp else ()
+        )
 
     def _ignores(self, kind: str) -> bool:
         return self.stamp is not None and getattr(self.policy, kind) == "ignore"
@@ -147,9 +149,9 @@ class Follower:
         slots = []
         for slot in self.before.slots if self.before else ():
             source = self.moved.get(slot.source or "")
-            if slot.source is None:
+            if slot.source is None and not self._is_newly_hidden(slot):
                 slots.append(slot)
-            elif source in self.wanted.excluded:
+            elif slot.source is None or source in self.wanted.excluded:
                 self._note(f"column {slot.name} is now excluded")
                 if self.fixed:
                     raise Trouble(
@@ -164,6 +166,10 @@ class Follower:
             names = {self._name(column) for column in self.table.columns if column.id not in self.wanted.excluded}
             return [slot for slot in slots if slot.name in names]
         return slots
+
+    def _is_newly_hidden(self, kept: Slot) -> bool:
+        known = self.stamp is None or kept.name in self.stamp.lineage.pinned
+        return kept.name in self.wanted.absent and not (known or kept.foreign)
 
     def _name(self, column: Column) -> str:
         return self.wanted.names.get(column.id, column.name)

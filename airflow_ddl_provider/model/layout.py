@@ -151,6 +151,8 @@ class Reshape:
     """No old row can stay, because no key links it to a new one."""
     fixed: bool = False
     """The table is managed by someone else: its primary key is not ours to change."""
+    asides: tuple[str, ...] = ()
+    """The copies kept so far, which go with the table to another schema. Some may have been purged."""
     written: tuple[str, ...] = ()
     """A person's statements, which run in place of those that would add, drop, rename and retype columns."""
     appended: tuple[str, ...] = ()

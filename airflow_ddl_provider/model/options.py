@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from airflow_ddl_provider.model.drift import pair_columns
 from airflow_ddl_provider.model.errors import Trouble
-from airflow_ddl_provider.model.layout import Lineage
+from airflow_ddl_provider.model.layout import Layout, Lineage
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
 from airflow_ddl_provider.model.subscription import Capture, Subscription, TableOptions, matching
@@ -33,6 +33,8 @@ class Wanted:
     problem: Trouble | None = None
     partition: tuple[tuple[str, str], ...] = ()
     """Transforms, each with its column."""
+    absent: frozenset[str] = frozenset()
+    """Excluded names that no column of the source has now."""
 
     def storable(self, table: Table) -> Table:
         """The table as the ledger may keep it: what old rows hold in an excluded column is one of its values."""
@@ -97,6 +99,19 @@ def repinned(lineage: Lineage, earlier: Lineage, renames: Mapping[str, str]) -> 
     return replace(lineage, pinned=pinned)
 
 
+def with_kept(subscription: Subscription, lineage: Lineage, layout: Layout) -> Lineage:
+    """An exclusion that names a kept column is no typo."""
+    kept = {slot.name for slot in layout.kept if not slot.foreign}
+    names = kept.intersection(_options(subscription, lineage.options).exclude_columns)
+    return replace(lineage, pinned=dict.fromkeys(sorted(names), ()) | lineage.pinned)
+
+
+def guarded_columns(subscription: Subscription, table: Table, lineage: Lineage) -> list[Column]:
+    """The excluded columns, and those that nobody has yet cleared of being one."""
+    hidden = hidden_columns(subscription, table, lineage)
+    return [column for column in table.columns if column in hidden or column.id in lineage.suspects]
+
+
 def hidden_columns(subscription: Subscription, table: Table, lineage: Lineage) -> list[Column]:
     """The excluded columns of the table that the lineage was traced to."""
     names = [name for key in (lineage.options, table.full_name) for name in _options(subscription, key).exclude_columns]
@@ -110,7 +125,7 @@ def suspect_columns(
     """Where ids do not link the two tables: the columns that may be an excluded one under another name."""
     old, new = [column.name for column in before.columns], [column.name for column in table.columns]
     suspects: set[str] = set()
-    for hidden in (c.name for c in hidden_columns(subscription, before, lineage) if c.id not in (renames or {})):
+    for hidden in (c.name for c in guarded_columns(subscription, before, lineage) if c.id not in (renames or {})):
         if hidden in new:
             # A rename keeps a column's position, so one that has come ahead of it may be the old one.
             suspects |= set(new[: new.index(hidden)]) - set(old[: old.index(hidden)])
@@ -138,6 +153,7 @@ def resolve(subscription: Subscription, table: Table, lineage: Lineage) -> Wante
         name=options.target_name or table.name,
         named=options.target_name is not None,
         excluded=excluded,
+        absent=frozenset(options.exclude_columns) - ids.keys(),
         names={ids[name]: new for name, new in options.column_names.items() if name in ids},
         types={ids[name]: parse_type(text) for name, text in options.types.items() if name in ids},
         key=None if options.key is None else tuple(ids[name] for name in options.key if name in ids),

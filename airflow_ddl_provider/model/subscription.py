@@ -140,3 +140,7 @@ class Subscription(BaseModel):
         if self.publication and self.capture == "compare":
             raise ValueError("publication is for reading the log, which capture='compare' does not do")
         return self
+
+    def __str__(self) -> str:
+        # Airflow stores this with a mapped task, and makes a new version of the DAG whenever it differs.
+        return f"subscription {self.name}"

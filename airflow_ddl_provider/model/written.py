@@ -28,6 +28,17 @@ def history(sheet: Sheet, layout: Layout) -> tuple[str, ...]:
     return tuple(s.digest for s in sheet.statements[: _start(sheet.statements, _columns(layout)) or 0])
 
 
+def beside(sheet: Sheet, uncopied: Sequence[str], reshape: Reshape) -> tuple[str, ...]:
+    """The statements about source columns that the target lacks on purpose."""
+    held = [slot.name for layout in (reshape.before, reshape.after) if layout for slot in layout.slots]
+    names, digests = [name for name in uncopied if find(name, held) is None], []
+    for statement in sheet.statements:
+        if statement.edits and all(find(edit.column, names) for edit in statement.edits):
+            digests.append(statement.digest)
+            names += [edit.to for edit in statement.edits if edit.to and find(edit.to, held) is None]
+    return tuple(digests)
+
+
 def choose(sheet: Sheet, spent: Sequence[str], reshape: Reshape, source: Sequence[str], target: Abilities) -> Choice:
     """The statements that have not run, up to those written ahead of a migration. `source`: its columns' names."""
     assert reshape.before is not None

@@ -18,7 +18,8 @@ def opening(reshape: Reshape) -> Reshape:
         before = replace(reshape.before, slots=stay, key=())
     else:
         before = reshape.before
-    return Reshape(before, replace(before, place=reshape.after.place), aside=reshape.aside, clear=reshape.clear)
+    after = replace(before, place=reshape.after.place)
+    return Reshape(before, after, aside=reshape.aside, clear=reshape.clear, asides=reshape.asides)
 
 
 def closing(reshape: Reshape, real: Layout) -> Reshape:

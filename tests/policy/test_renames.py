@@ -1,0 +1,41 @@
+"""Renames on a source with no column ids."""
+
+import pytest
+
+from airflow_ddl_provider import Policy, TableOptions
+from tests.policy.helpers import change, events, names, start
+
+pytestmark = pytest.mark.parametrize("source_kind", ["sqlite"])
+
+
+def test_the_values_show_which_column_became_which(world):
+    start(world, columns="a int, b int, c int", values="1, 2, 3")
+    change(world, *(f"ALTER TABLE t RENAME {name}" for name in ("a TO z", "b TO y")), "DELETE FROM t WHERE id = 1")
+    change(world, "ALTER TABLE t RENAME id TO k")
+    world.assert_equal()
+    assert names(world) == {"k", "z", "y", "c"}
+    assert len(events(world, "rename_column")) == 3
+
+
+def test_what_the_values_do_not_show_is_a_drop_and_an_add(world):
+    start(world, columns="a int, empty int", values="1, NULL")
+    change(world, "ALTER TABLE t RENAME a TO z; ALTER TABLE t RENAME empty TO e", "UPDATE t SET z = 5 WHERE id = 2")
+    world.assert_equal()
+    assert world.target.rows("t", "a", "z", "empty", "e") == [(1, 1, None, None), (1, 5, None, None)]
+
+
+def test_an_ignored_rename_goes_on_feeding_the_old_name(world):
+    start(world, policy=Policy(rename="ignore"))
+    change(world, "ALTER TABLE t RENAME b TO z")
+    change(world, "UPDATE t SET z = 'new'")
+    assert world.target.rows("t") == [(1, 10, "new"), (2, 10, "new")]
+
+
+def test_options_stay_with_a_renamed_column_and_table(world):
+    options = TableOptions(column_names={"a": "amount"}, types={"a": "text"}, target_name="copy")
+    start(world, overrides={"main.t": options})
+    change(world, "ALTER TABLE t RENAME a TO z")
+    change(world, "ALTER TABLE t RENAME TO u")
+    change(world, "UPDATE u SET z = 11")
+    assert (world.states(), names(world, "copy")) == ({"main.u": "active"}, {"id", "amount", "b"})
+    assert world.target.rows("copy", "amount") == [("11",)] * 2
