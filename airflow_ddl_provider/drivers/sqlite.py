@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import sqlite3
+import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.model.errors import SetupError
 from airflow_ddl_provider.model.types import BYTES, DOUBLE, INT64, TEXT, Type
 
 DIALECT = "sqlite"
-BATCH_ROWS = 10_000
+BATCH_BYTES = 8 << 20
 
 
 def connect(endpoint: Endpoint, mode: str, threads: bool = False) -> sqlite3.Connection:
@@ -29,6 +32,19 @@ def connect(endpoint: Endpoint, mode: str, threads: bool = False) -> sqlite3.Con
             "Set the connection's host to the path of the file, and let Airflow's user reach it.",
         ) from None
     return connection
+
+
+def chunks(cursor: sqlite3.Cursor) -> Iterator[list[tuple[Any, ...]]]:
+    """Rows in lists of a bounded size, however wide they are."""
+    chunk, size = [], 0
+    for row in cursor:
+        chunk.append(row)
+        size += sum(map(sys.getsizeof, row))
+        if size >= BATCH_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
 
 
 def is_passing(error: sqlite3.Error) -> bool:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 
+from airflow_ddl_provider.engine.limits import too_wide
 from airflow_ddl_provider.ledger.book import Book
 from airflow_ddl_provider.ledger.records import Record
 from airflow_ddl_provider.ledger.store import Ledger
@@ -84,6 +85,8 @@ class Context:
                 "Set capture='compare' in its TableOptions to have it read whole in each cycle, or exclude it.",
             )
             wanted, capture = replace(wanted, problem=wanted.problem or problem), "compare"
+        if wide := too_wide(table, wanted.excluded):
+            wanted = replace(wanted, problem=wanted.problem or wide)
         keyed = table if wanted.key is None else replace(table, key=wanted.key)
         return Item(record, keyed, wanted, wanted.policy.over(self.settings.policy), capture)
 

@@ -13,6 +13,7 @@ from airflow_ddl_provider.engine.applying import Commit, NewLoad
 from airflow_ddl_provider.engine.context import Context, Item, contained
 from airflow_ddl_provider.engine.marks import announce, hold, settle, stop_all
 from airflow_ddl_provider.engine.planning import Job, Planner
+from airflow_ddl_provider.engine.pool import side_by_side
 from airflow_ddl_provider.engine.tracking import Tracker
 from airflow_ddl_provider.ledger.book import Book
 from airflow_ddl_provider.ledger.records import Record
@@ -21,6 +22,7 @@ from airflow_ddl_provider.model.plan import Action
 from airflow_ddl_provider.model.schema import Doubt
 from airflow_ddl_provider.model.states import State, now
 from airflow_ddl_provider.sources.base import Snapshot
+from airflow_ddl_provider.targets.base import Written
 
 log = logging.getLogger(__name__)
 
@@ -71,13 +73,7 @@ class Cycle:
             capture.capture(context, book, snapshot, items)
             archiving.watch(context, book, items)
             work = list(self._read(snapshot, self._plan(snapshot, items)))
-        for step in work:
-            if isinstance(step, Commit):
-                step.job.record.writing = step.write.reshape.after.place
-        book.flush()
-        while work:
-            self._write(work.pop(0))
-            book.flush()
+        self._write(work)
         loads.clear_litter(context, book)
         book.synced((record.uid for record in self.current), taken_at)
         if self.only is None:
@@ -158,17 +154,28 @@ class Cycle:
                 if step:
                     yield step
 
-    def _write(self, step: Commit | NewLoad) -> None:
-        record, plan = step.job.record, step.job.plan
-        with self._own_trouble(record):
-            if isinstance(step, NewLoad):
-                loads.begin(self.context, self.book, step.job, step.size, step.bounds)
-                return
-            written = applying.commit(self.context, self.book, step)
-            self._settle(record)
-            self.book.add_sample(record, written.written + written.deleted)
-            if written.written or written.deleted or plan.statements or plan.action.loads:
-                place, reshaped = step.write.reshape.after.place, bool(plan.statements)
-                change = TableChange(record.name, place.schema, place.name, written.written, written.deleted, reshaped)
-                self.report.changes.append(change)
-                self.book.changed(record)
+    def _write(self, work: Sequence[Commit | NewLoad]) -> None:
+        context, book = self.context, self.book
+        commits = [step for step in work if isinstance(step, Commit)]
+        for commit in commits:
+            commit.job.record.writing = commit.write.reshape.after.place
+        book.flush()
+        for commit, outcome in side_by_side(context, commits, applying.send):
+            with self._own_trouble(commit.job.record):
+                self._committed(commit, *outcome())
+            book.flush()
+        for load in (step for step in work if isinstance(step, NewLoad)):
+            with self._own_trouble(load.job.record):
+                loads.begin(context, book, load.job, load.size, load.bounds)
+            book.flush()
+
+    def _committed(self, commit: Commit, written: Written, seconds: float) -> None:
+        record, plan = commit.job.record, commit.job.plan
+        applying.record(self.book, commit, written, seconds)
+        self._settle(record)
+        self.book.add_sample(record, written.written + written.deleted)
+        if written.written or written.deleted or plan.statements or plan.action.loads:
+            place, reshaped = commit.write.reshape.after.place, bool(plan.statements)
+            change = TableChange(record.name, place.schema, place.name, written.written, written.deleted, reshaped)
+            self.report.changes.append(change)
+            self.book.changed(record)

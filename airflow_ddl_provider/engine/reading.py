@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_ddl_provider.engine import limits
 from airflow_ddl_provider.engine.conform import Conformer, describe_row
 from airflow_ddl_provider.engine.context import Context, Item
 from airflow_ddl_provider.model.errors import Trouble
@@ -37,6 +38,7 @@ class Reader:
         batches = iter(batches)
         for batch in batches:
             try:
+                self._require_small(batch)
                 spool.add(self.conformer.rows(batch))
             except Trouble as error:
                 trouble = error
@@ -52,6 +54,14 @@ class Reader:
         if self.item.wanted.key:
             self._require_unique(spool)
         return spool
+
+    def _require_small(self, batch: pa.RecordBatch) -> None:
+        if found := limits.oversized(batch):
+            raise Trouble(
+                f"The value of column {self.table.column(found[0]).name} in {self.conformer.row_at(batch, found[1])} "
+                f"of {self.table.full_name} is past the limit of {limits.MAX_VALUE_BYTES >> 20} MB.",
+                "Make it smaller, or exclude the column.",
+            )
 
     def _require_unique(self, rows: Spool) -> None:
         key, labels = self.layout.key_slots, self.layout.key_labels

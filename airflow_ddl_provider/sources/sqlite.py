@@ -155,9 +155,7 @@ class SqliteSnapshot(Snapshot):
 
     def _chunks(self, table: Table, names: Sequence[str]) -> Iterator[list[tuple[Any, ...]]]:
         columns = ", ".join(f"t.{quote(name)}" for name in names)
-        cursor = self.connection.execute(f"SELECT {columns} FROM {quote(SCHEMA, table.name)} t")
-        while chunk := cursor.fetchmany(sqlite.BATCH_ROWS):
-            yield chunk
+        return sqlite.chunks(self.connection.execute(f"SELECT {columns} FROM {quote(SCHEMA, table.name)} t"))
 
     def rows(self, table: Table, columns: Sequence[Column], selection: Selection = None) -> Iterator[pa.RecordBatch]:
         assert selection is None, "a compared table is read whole"

@@ -103,7 +103,7 @@ def write_snapshot(
                 snapshot_id=old.snapshot_id if old and status == ManifestEntryStatus.EXISTING else snapshot_id,
                 sequence_number=old and old.sequence_number,
                 file_sequence_number=old and old.file_sequence_number,
-                data_file=file,
+                data_file=_without_bounds(file) if status == ManifestEntryStatus.DELETED else file,
             )
         )
 
@@ -140,6 +140,12 @@ def write_snapshot(
         summary=_summary(delta, parent, operation),
         schema_id=schema_id,
     )
+
+
+def _without_bounds(file: DataFile) -> DataFile:
+    """Bounds are values, perhaps of a column that is being purged, and no one needs those of a removed file."""
+    names = ("content", "file_path", "file_format", "partition", "record_count", "file_size_in_bytes")
+    return DataFile.from_args(**{name: getattr(file, name) for name in names})
 
 
 def _metadata_path(files: Files, name: str) -> str:

@@ -160,7 +160,9 @@ class IcebergTarget(Target):
 
     def _ensure_namespace(self, schema: str) -> None:
         if not self.catalog.namespace_exists(schema):
-            self.catalog.create_namespace_if_not_exists(schema)
+            # Another writer may be creating it too, which the SQL catalog reports as its database does.
+            with suppress(errors.NamespaceAlreadyExistsError, sa.exc.IntegrityError):
+                self.catalog.create_namespace(schema)
 
     def _unborn(self, layout: Layout, location: str | None, unique: str) -> tuple[Table, list[update.TableUpdate]]:
         """A table that the catalog does not have yet, and the updates that create it."""

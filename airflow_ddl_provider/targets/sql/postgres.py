@@ -98,7 +98,7 @@ class PostgresTarget(PostgresRules, SqlTarget):
         with self.transaction(place):
             self.execute("SET LOCAL lock_timeout = '30s'")
             self.execute("SELECT pg_advisory_xact_lock(hashtext('airflow-ddl-provider'))")
-            self._ensure_stamps(place.schema)
+            self.ensure_stamps(place.schema)
 
     def reading(self, place: Place) -> AbstractContextManager[None]:
         return self._errors(place)

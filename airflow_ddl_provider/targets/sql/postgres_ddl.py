@@ -69,6 +69,8 @@ def _alters(reshape: Reshape, old: Layout) -> Iterator[str]:
         yield f"CREATE TABLE {aside} AS SELECT {columns} FROM {name_of(place)}"
     if place.schema != new.place.schema:
         yield f"ALTER TABLE {name_of(place)} SET SCHEMA {quote(new.place.schema)}"
+        for name in reshape.asides:
+            yield f"ALTER TABLE IF EXISTS {name_of(replace(place, name=name))} SET SCHEMA {quote(new.place.schema)}"
         place = replace(place, schema=new.place.schema)
     if place.name != new.place.name:
         yield f"ALTER TABLE {name_of(place)} RENAME TO {quote(new.place.name)}"

@@ -127,8 +127,7 @@ class SqliteTarget(SqliteRules, SqlTarget):
             self.connection.executemany(insert, zip(*map(_bindable, batch.columns), strict=True))
 
     def copy_out(self, query: str, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
-        cursor = self.connection.execute(query)
-        while chunk := cursor.fetchmany(sqlite.BATCH_ROWS):
+        for chunk in sqlite.chunks(self.connection.execute(query)):
             columns = zip(slots, zip(*chunk, strict=True), strict=True)
             yield pa.record_batch({slot.label: _stored(values, slot) for slot, values in columns})
 

@@ -1,0 +1,75 @@
+"""One piece of work in a process of its own. Prints its seconds, imports left out, and its peak memory.
+
+The peers' work runs under their own interpreter, so nothing here may import the product or the tests at the top.
+"""
+
+import json
+import logging
+import sys
+import time
+
+
+def product(subscription):
+    import airflow_ddl_provider.engine.sync
+    import airflow_ddl_provider.sources.postgres.source
+    import airflow_ddl_provider.targets.iceberg.target
+    import airflow_ddl_provider.targets.sql.postgres  # noqa: F401
+    from airflow_ddl_provider import Subscription
+    from airflow_ddl_provider.hooks import SubscriptionHook
+
+    hook = SubscriptionHook(Subscription.model_validate_json(subscription))
+    # Airflow discovers its providers, and the ledger is created, on first use.
+    hook.check()
+    return hook.sync
+
+
+def dlt_load(source, target, folder):
+    import connectorx  # noqa: F401
+    import dlt
+    import pyiceberg.catalog.sql  # noqa: F401
+    from dlt.sources.sql_database import sql_table
+
+    into_iceberg = target.startswith("file:")
+    destination = dlt.destinations.filesystem(target) if into_iceberg else dlt.destinations.postgres(target)
+    pipeline = dlt.pipeline("orders", destination=destination, dataset_name="dlt", pipelines_dir=folder)
+    options = {"table_format": "iceberg"} if into_iceberg else {"loader_file_format": "csv"}
+
+    def load():
+        backend = {"backend": "connectorx", "backend_kwargs": {"return_type": "arrow_stream"}}
+        pipeline.run(sql_table(source, "orders", **backend), **options)
+
+    return load
+
+
+def upsert(catalog, rows, deleted):
+    import pyarrow.parquet as pq
+    from pyiceberg.catalog import load_catalog
+    from pyiceberg.expressions import In
+
+    table = load_catalog("peer", **catalog).load_table("public.orders")
+    changed = pq.read_table(rows).cast(table.schema().as_arrow())
+
+    def apply():
+        table.upsert(changed, join_cols=["id"])
+        table.delete(In("id", json.loads(deleted)))
+
+    return apply
+
+
+def scan(catalog, name):
+    from pyiceberg.catalog import load_catalog
+
+    table = load_catalog(name, **catalog).load_table("public.orders")
+    table.scan().to_arrow()
+    return lambda: table.scan().to_arrow()
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    work = globals()[sys.argv[1]](**json.load(sys.stdin))
+    started = time.perf_counter()
+    work()
+    seconds = time.perf_counter() - started
+    with open("/proc/self/status") as status:
+        peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
+    print("\n" + json.dumps({"seconds": seconds, "megabytes": peak / 1024}))

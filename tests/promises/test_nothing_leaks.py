@@ -1,0 +1,111 @@
+"""Connections keep their TLS, secrets and values stay out of sight, names stay text, and limits refuse clearly."""
+
+import logging
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from airflow_ddl_provider import TableOptions
+from airflow_ddl_provider.engine import limits
+from airflow_ddl_provider.model.errors import SetupError
+from tests.support.contract import quote
+
+HOSTILE = [
+    "q\"uote's",
+    "semi;colon -- x",
+    "per%cent %s %(x)s",
+    "{{ 7 * 7 }}",
+    "../../up",
+    "new\nline",
+    "表 таблица",
+    "a.b",
+]
+
+
+@pytest.mark.slow
+def test_sslmode_is_honoured_on_every_connection(make_world, tmp_path):
+    world = make_world(target="postgres", ledger="postgres", settings={"postgres": {"log_connections": "on"}})
+    server = world.source.server
+    world.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t SELECT generate_series(1, 2000)")
+    for role in ("source", "target", "ledger"):
+        world.change_connection(role, extra={"sslmode": "require"})
+        with pytest.raises(SetupError, match="SSL"):
+            world.sync()
+        world.change_connection(role)
+    data = server._folder / "data"
+    key, certificate = data / "server.key", data / "server.crt"
+    options = ["-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost", "-keyout", key, "-out", certificate]
+    subprocess.run(["openssl", "req", *options], check=True, capture_output=True)
+    os.chown(key, data.stat().st_uid, data.stat().st_gid)
+    key.chmod(0o600)
+    server.stop()
+    server.settings["ssl"] = "on"
+    (server._folder / "log").write_text("")
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        # A connection that lost its extras would fall back on this.
+        patch.setenv("PGSSLMODE", "disable")
+        for role in ("source", "target", "ledger"):
+            getattr(world, role).reconnect()
+            world.change_connection(role, extra={"sslmode": "require"})
+        world.configure(range_megabytes=0.04)
+        world.sync()
+        world.hook.verify()
+        world.assert_equal()
+    log = (server._folder / "log").read_text()
+    ours = [line for line in log.splitlines() if f"connection authorized: user={world.name}" in line]
+    assert len(ours) > 6 and all("SSL enabled" in line for line in ours)
+
+
+def test_no_password_and_no_value_but_a_key_is_shown(world, target_kind, caplog):
+    caplog.set_level(logging.DEBUG, "airflow_ddl_provider")
+    world.sql("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (77, 'hush-one')")
+    world.sync()
+    if target_kind != "iceberg":
+        world.target.sql(
+            "CREATE UNIQUE INDEX ON t (v)" if target_kind == "postgres" else "CREATE UNIQUE INDEX i ON t (v)"
+        )
+    world.sql("INSERT INTO t VALUES (78, 'hush-one')")
+    world.sync()
+    shown = [world.hook.status(), world.hook.plan(), world.hook.verify(), world.hook.check()]
+    world.subscribe(overrides={"public.t": TableOptions(types={"v": "integer"})})
+    world.sync()
+    assert "id = 7" in world.reason("t")
+    shown += [world.hook.status(), world.hook.events(), caplog.text]
+    stored = b"".join(path.read_bytes() for path in Path(world.ledger.connection["host"]).parent.glob("*ledger*"))
+    for secret in ("hush", world.source.connection["password"]):
+        assert secret not in str(shown) and secret.encode() not in stored
+
+
+def test_hostile_names_stay_text(world, target_kind, tmp_path):
+    world.configure(range_megabytes=0.004)
+    for name in HOSTILE:
+        world.sql(f"CREATE TABLE {quote(name)} ({quote(name)} text PRIMARY KEY, v int)")
+        world.sql(f"INSERT INTO {quote(name)} VALUES ($x${name}$x$, 1)")
+    world.sync()
+    for name in HOSTILE:
+        world.sql(f"ALTER TABLE {quote(name)} RENAME v TO {quote(name + '2')}")
+        world.sql(f"UPDATE {quote(name)} SET {quote(name)} = {quote(name)} || '!'")
+    world.sync()
+    world.assert_equal()
+    assert all(item.ok for item in world.hook.verify())
+    if target_kind == "iceberg":
+        folders = {path.parent.parent.parent for path in tmp_path.parent.rglob(f"{world.name}_*/**/*.parquet")}
+        assert folders == {world.target.warehouse / "public"}
+
+
+@pytest.mark.parametrize("target_kind", ["sqlite"])
+def test_each_limit_is_refused_with_its_figure(world, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_COLUMNS", 2)
+    monkeypatch.setattr(limits, "MAX_VALUE_BYTES", 1 << 20)
+    world.sql("CREATE TABLE wide (a int, b int, c int); CREATE TABLE big (id int PRIMARY KEY, v text)")
+    world.sql("INSERT INTO big VALUES (1, ''), (2, repeat('x', 1100000)); CREATE TABLE fine (id int)")
+    world.sync()
+    assert "3 columns to copy, and the limit is 2" in world.reason("wide")
+    assert "id = 2 of public.big is past the limit of 1 MB" in world.reason("big")
+    world.assert_equal("fine")
+    monkeypatch.setattr(limits, "MAX_TABLES", 2)
+    with pytest.raises(SetupError, match="3 tables, and the limit is 2"):
+        world.sync()
