@@ -7,11 +7,11 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 BUILD_PACKAGES := 'gcc=/usr/bin/gcc' 'pkg-config=/usr/bin/pkg-config' 'libmariadb-dev=/usr/include/mariadb/mysql.h' \
 	'python3-dev=$(shell $(PYTHON) -c "import sysconfig; print(sysconfig.get_path(\"include\"))")/Python.h'
 TEST_PACKAGES := 'postgresql=/usr/lib/postgresql/*/bin/initdb' 'mariadb-server=/usr/sbin/mariadbd' \
-	'chromium=/usr/bin/chromium'
+	'chromium=/usr/bin/chromium' 'redis-server=/usr/bin/redis-server' 'openssl=/usr/bin/openssl'
 
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: demo test quick soak lint servers
+.PHONY: demo test quick soak bench lint servers
 
 demo: .venv/.plain
 	$(BIN)/airflow-ddl demo
@@ -23,7 +23,10 @@ quick: lint servers
 	$(BIN)/pytest -n $(WORKERS) -m "not slow"
 
 soak: .venv/.all servers
-	SOAK=$(or $(SOAK),50) $(BIN)/pytest -n $(WORKERS) -rP --show-capture=stdout tests/promises/test_random_histories.py
+	SOAK=$(or $(SOAK),50) $(BIN)/pytest -n $(WORKERS) -rP --show-capture=stdout tests/promises
+
+bench: .venv/.all .venv/peers servers
+	$(BIN)/python -m benchmarks --peers .venv/peers/bin/python --plot docs/images/benchmarks.png
 
 lint: .venv/.all
 	$(BIN)/ruff check .
@@ -45,3 +48,7 @@ $(BIN)/uv:
 	@sh scripts/install-debian-packages.sh $(BUILD_PACKAGES) || echo "The MySQL driver may fail to compile."
 	$(INSTALL) --editable ".[all]" --requirement requirements-dev.txt
 	@touch $@ .venv/.plain
+
+.venv/peers: benchmarks/requirements.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $@
+	$(BIN)/uv pip install --quiet --python $@/bin/python --requirement $<
