@@ -11,7 +11,6 @@ made before are there too. `airflow.add_connection` adds one later.
 import json
 import os
 import secrets
-import signal
 import subprocess
 import sys
 import time
@@ -103,7 +102,6 @@ class AirflowServer(ExitStack):
                         stdin=subprocess.DEVNULL,
                         stdout=log,
                         stderr=log,
-                        start_new_session=True,
                     )
             wait_for(self._is_up, "Airflow to start", self._log_tails)
             self.api = stack.enter_context(self.client("admin"))
@@ -124,13 +122,13 @@ class AirflowServer(ExitStack):
 
     def _stop(self):
         for process in self._processes.values():
-            # Tasks start sessions of their own, so the process group is not all of them.
-            with suppress(psutil.NoSuchProcess):
-                for child in psutil.Process(process.pid).children(recursive=True):
+            if process.poll() is None:
+                parent = psutil.Process(process.pid)
+                # Stopped, it cannot replace the children that are killed.
+                parent.suspend()
+                for member in [*parent.children(recursive=True), parent]:
                     with suppress(psutil.NoSuchProcess):
-                        child.kill()
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+                        member.kill()
             process.wait()
 
     def command(self, *arguments):
