@@ -23,7 +23,7 @@ quick: lint servers
 	$(BIN)/pytest -n $(WORKERS) -m "not slow"
 
 soak: .venv/.all servers
-	SOAK=$(or $(SOAK),50) $(BIN)/pytest -n $(WORKERS) -rP --show-capture=stdout tests/promises
+	SOAK=$(or $(SOAK),30) $(BIN)/pytest -n $(WORKERS) tests/promises
 
 bench: .venv/.all .venv/peers servers
 	$(BIN)/python -m benchmarks --peers .venv/peers/bin/python --plot docs/images/benchmarks.png

@@ -66,6 +66,12 @@ def _connector(connection: Any, hook: Any) -> Callable[[], Any]:
         try:
             # Only `get_conn` honours the connection's extras, such as sslmode.
             return hook.get_conn()
+        except ImportError as error:
+            extra = _EXTRAS.get(connection.conn_type)
+            raise SetupError(
+                f"Connection {connection.conn_id} has no driver: {error}.",
+                f"Install {f'airflow-ddl-provider[{extra}]' if extra else 'it'}.",
+            ) from None
         except Exception as error:
             words = " ".join(str(getattr(error, "orig", error)).split()) or type(error).__name__
             if connection.password:

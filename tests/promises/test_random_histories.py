@@ -130,7 +130,7 @@ class Machine(RuleBasedStateMachine):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source_kind", HISTORIES)
-def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind):
+def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, record_property):
     tally, folders = Counter(), count()
 
     @seed(f"{source_kind} {target_kind} {SOAK}")
@@ -150,5 +150,5 @@ def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind):
             suppress_health_check=list(HealthCheck),
         ),
     )
-    print(dict(tally))
+    record_property("tally", dict(tally))
     assert tally["cycles"] and tally["DDL"]
