@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, TaskAwaitingInput
-from airflow.sdk.execution_time.hitl import get_hitl_detail_content_detail, update_hitl_detail_response
 
 from airflow_ddl_provider.hooks import SubscriptionHook, connections
 from airflow_ddl_provider.ledger.records import Verb
@@ -107,19 +106,12 @@ class ApprovePlanOperator(ApprovalOperator):
             self.defer(trigger=trigger, method_name="execute_complete", timeout=self.response_timeout)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
-        ti_id, review, name = context["ti"].id, _review(context), self.subscription.name
-        answer = get_hitl_detail_content_detail(ti_id)
-        if answer.response_received:
-            user = answer.responded_by_user
-            return {"approved": answer.chosen_options == [self.APPROVE], "actor": user and user.name}
-        with plain_failures():
-            decision = review.decision(name)
-        if decision is None:
+        # Not the base class's, which skips the next task on a rejection: that must be recorded too.
+        if not (options := event.get("chosen_options")):
             raise AirflowSkipException("The plan was overtaken before anyone decided on it.")
-        approved = decision.kind == Verb.APPROVE
-        update_hitl_detail_response(ti_id, [self.APPROVE if approved else self.REJECT], {})
-        self.log.info("%s has %s the plan elsewhere.", decision.actor, "approved" if approved else "rejected")
-        return {"approved": approved, "actor": decision.actor}
+        actor = (event.get("responded_by_user") or {}).get("name")
+        self.log.info("%s chose %s.", actor, options[0])
+        return {"approved": options == [self.APPROVE], "actor": actor}
 
 
 class RecordDecisionOperator(SubscriptionOperator):

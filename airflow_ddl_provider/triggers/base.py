@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
@@ -21,6 +21,8 @@ class Look:
     done: bool
     words: str
     tables: tuple[str, ...] = ()
+    more: dict[str, Any] = field(default_factory=dict)
+    """Further fields of the trigger's event."""
 
 
 class PollingTrigger(BaseTrigger):
@@ -54,7 +56,7 @@ class PollingTrigger(BaseTrigger):
                 # The task's own first look got through, so a database is away for now.
                 look = Look(False, str(problem))
             if look.done:
-                yield TriggerEvent({"words": look.words, "tables": list(look.tables)})
+                yield TriggerEvent({"words": look.words, "tables": list(look.tables), **look.more})
                 return
             if look.words != said:
                 self.log.info("%s", look.words)

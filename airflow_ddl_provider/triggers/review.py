@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from uuid import UUID
 
-from airflow.sdk.execution_time.hitl import get_hitl_detail_content_detail
+from airflow.providers.standard.operators.hitl import ApprovalOperator
+from airflow.sdk.execution_time.hitl import get_hitl_detail_content_detail, update_hitl_detail_response
 
 from airflow_ddl_provider.hooks import SubscriptionHook, connections
 from airflow_ddl_provider.ledger.records import Record, Verb
@@ -56,12 +57,27 @@ class Review:
 
 
 class ReviewTrigger(PollingTrigger):
-    """Fires when an approval request has been answered, or needs no answer any more."""
+    """Fires when an approval request has been answered, or needs no answer any more.
+
+    Its event has the fields with which Airflow resumes a task that a person has answered. Only a trigger, and no task,
+    may read or write the request.
+    """
 
     def look(self, hook: SubscriptionHook, ti_id: str, table_uid: str, digest: str, event_id: int) -> Look:
         # Airflow wakes the task for an answer by itself, unless it came before the task had deferred.
-        if get_hitl_detail_content_detail(UUID(ti_id)).response_received:
-            return Look(True, "The request has been answered.")
-        if Review(table_uid, digest, event_id).waiting(hook.subscription.name):
+        answer = get_hitl_detail_content_detail(UUID(ti_id))
+        if answer.response_received and (user := answer.responded_by_user):
+            return _answered(list(answer.chosen_options or ()), user.name)
+        review, name = Review(table_uid, digest, event_id), hook.subscription.name
+        if review.waiting(name):
             return Look(False, "The plan waits for a decision.")
-        return Look(True, "The plan does not wait any more.")
+        if (decision := review.decision(name)) is None:
+            return Look(True, "The plan was overtaken.")
+        options = [ApprovalOperator.APPROVE if decision.kind == Verb.APPROVE else ApprovalOperator.REJECT]
+        if not answer.response_received:
+            update_hitl_detail_response(UUID(ti_id), options, {})
+        return _answered(options, decision.actor)
+
+
+def _answered(options: list[str], actor: str) -> Look:
+    return Look(True, "It is decided.", more={"chosen_options": options, "responded_by_user": {"name": actor}})
