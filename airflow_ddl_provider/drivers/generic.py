@@ -13,15 +13,19 @@ import sqlalchemy as sa
 from sqlalchemy.engine.default import DefaultDialect
 
 from airflow_ddl_provider.drivers import Endpoint
-from airflow_ddl_provider.model.errors import SetupError
+from airflow_ddl_provider.model.errors import SetupError, Trouble
+from airflow_ddl_provider.model.schema import Column
 from airflow_ddl_provider.model.types import Kind
 from airflow_ddl_provider.rows.values import hexed
 
 BATCH_BYTES = 8 << 20
 BATCH_ROWS = 10_000
 
+_DIGITS_IN_A_DOUBLE = 15
 _ABOUT_TLS = re.compile(r"ssl|tls|encrypt|secur|cert", re.IGNORECASE)
-_ABOUT_LOCKS = re.compile(r"\b(deadlock(ed)?|locked|lock (request |wait )?time ?out|conflict|resource busy)\b", re.I)
+_ABOUT_LOCKS = re.compile(
+    r"\b(deadlock(ed)?|locked|lock (request |wait )?time ?out|conflict|resource busy|physical-order read)\b", re.I
+)
 _PASSING_STATES = ("08", "40", "HYT", "55P03", "57011", "57014", "57033")
 _STATES_WITHOUT_VALUES = (*_PASSING_STATES, "42", "55", "57")
 
@@ -105,7 +109,7 @@ def sqlstate(error: BaseException) -> str:
 
 
 def is_passing(error: sa.exc.StatementError) -> bool:
-    if state := sqlstate(error):
+    if (state := sqlstate(error)) not in ("", "HY000", "IX000"):
         return state.startswith(_PASSING_STATES)
     return getattr(error, "connection_invalidated", False) or bool(_ABOUT_LOCKS.search(_first_line(error)))
 
@@ -176,7 +180,13 @@ _TEXTS: dict[Kind, Callable[[Any], str]] = {
 }
 
 
-def texts(values: Sequence[Any], kind: Kind) -> list[str | None]:
+def texts(values: Sequence[Any], column: Column) -> list[str | None]:
     """A driver's values in the forms of `rows.values`."""
+    kind, digits = column.type.kind, column.type.size
+    if kind == Kind.DECIMAL and not (digits and digits <= _DIGITS_IN_A_DOUBLE) and float in map(type, values):
+        raise Trouble(
+            f"The driver gives column {column.name} ({column.type}) as floating-point numbers, which may be rounded.",
+            "Use another driver, subscribe a view that casts the column to text, or exclude the column.",
+        )
     text = _TEXTS.get(kind, lambda value: str(_whole(value)))
     return [None if value is None else text(value) for value in values]

@@ -34,13 +34,13 @@ def _neutral(reflected: TypeEngine[Any], name: str) -> Type:
     match reflected:
         case sa.Boolean():
             return BOOLEAN
-        case sa.Integer():
-            return _integer(name)
         case sa.Float():
             return Type(Kind.DECIMAL) if (getattr(reflected, "binary_precision", 0) or 0) > 53 else DOUBLE
         case sa.Numeric():
             exact = precision and reflected.scale is not None and 0 <= reflected.scale <= precision
             return Type(Kind.DECIMAL, precision, reflected.scale) if exact else Type(Kind.DECIMAL)
+        case sa.Integer():
+            return _integer(name)
         case sa.DateTime():
             return Type(Kind.TIMESTAMPTZ if zoned else Kind.TIMESTAMP, digits)
         case sa.Date():

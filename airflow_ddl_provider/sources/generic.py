@@ -80,6 +80,10 @@ class GenericSnapshot(ScanningSnapshot):
                     described.append(self._describe(table))
                 except sa.exc.NoSuchTableError:
                     continue
+                except sa.exc.DBAPIError as error:
+                    if generic.is_passing(error):
+                        raise
+                    described.append(replace(known.get(table.id, table), facts={"fault": generic.describe(error)}))
         return described
 
     def _describe(self, table: Table) -> Table:
@@ -122,6 +126,8 @@ class GenericSnapshot(ScanningSnapshot):
 
     def scan(self, table: Table, columns: Sequence[Column], selection: Selection) -> Iterator[list[list[str | None]]]:
         assert selection is None, "a compared table is read whole"
+        if fault := table.facts.get("fault"):
+            raise Trouble(f"The source does not describe {table.full_name}: {fault}.", "Mend the table, or exclude it.")
         clause, selected = self._clause(table), list[Any]()
         for column in columns:
             # With no type on the column, SQLAlchemy leaves the driver's value as it is.
@@ -134,7 +140,7 @@ class GenericSnapshot(ScanningSnapshot):
             yield [
                 _moments(table, column, *islice(chunk, 2))
                 if column.type.kind in _READ_TWICE
-                else generic.texts(next(chunk), column.type.kind)
+                else generic.texts(next(chunk), column)
                 for column in columns
             ]
 

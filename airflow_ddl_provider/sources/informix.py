@@ -10,10 +10,13 @@ from typing import Any
 import sqlalchemy as sa
 
 from airflow_ddl_provider.drivers import generic, quote
+from airflow_ddl_provider.model.errors import Trouble
 from airflow_ddl_provider.model.schema import Column, Table, Trait
 from airflow_ddl_provider.model.types import BOOLEAN, BYTES, DOUBLE, INT32, INT64, TEXT, Kind, Type
 from airflow_ddl_provider.sources.base import Selection
 from airflow_ddl_provider.sources.scanning import ScanningSnapshot, ScanningSource
+
+LOCK_SECONDS = 10
 
 _TABLES = "SELECT owner, tabname, tabtype FROM \"informix\".systables WHERE tabid >= 100 AND tabtype IN ('T', 'V')"
 _COLUMNS = """
@@ -54,6 +57,7 @@ _LARGE = ("BYTE", "TEXT", "BLOB", "CLOB")
 _UNITS = {0: "YEAR", 2: "MONTH", 4: "DAY", 6: "HOUR", 8: "MINUTE", 10: "SECOND"}
 _HOUR, _SECOND, _FRACTION = 6, 10, 12
 _FLOATING = 255
+_LVARCHAR_BYTES = 2048
 
 
 def type_of(coltype: int, collength: int, extended: str | None = None) -> Type:
@@ -102,12 +106,27 @@ def _table(table: Table) -> str:
     return f"{quote(table.schema)}.{_name(table.name)}"
 
 
+def _texts(table: Table, column: Column, values: Sequence[Any]) -> list[str | None]:
+    texts = generic.texts(values, column)
+    if column.type.kind == Kind.OTHER and any(len(text.encode()) == _LVARCHAR_BYTES for text in texts if text):
+        raise Trouble(
+            f"The text of a value in column {column.name} of {table.full_name} fills an LVARCHAR, and may be cut.",
+            "Subscribe a view that casts the column to a longer LVARCHAR, or exclude the column.",
+        )
+    return texts
+
+
 class InformixSource(ScanningSource):
     def connect(self) -> sa.Connection:
         return generic.connect_plainly(self.endpoint)
 
     def begin(self, connection: sa.Connection) -> ScanningSnapshot:
-        return InformixSnapshot(self, connection)
+        snapshot = InformixSnapshot(self, connection)
+        with snapshot.catalog():
+            # By default any row that is being changed fails the read.
+            connection.exec_driver_sql(f"SET LOCK MODE TO WAIT {LOCK_SECONDS}")
+            connection.commit()
+        return snapshot
 
     def renamed(self, before: Table, now: Table) -> bool:
         return before.facts.get("tabid") == now.facts["tabid"]
@@ -158,7 +177,7 @@ class InformixSnapshot(ScanningSnapshot):
             for c in columns
         )
         for chunk in generic.columns_of(self.connection.exec_driver_sql(f"SELECT {selected} FROM {_table(table)} t")):
-            yield [generic.texts(values, column.type.kind) for column, values in zip(columns, chunk, strict=True)]
+            yield [_texts(table, column, values) for column, values in zip(columns, chunk, strict=True)]
 
     def count(self, table: Table) -> int:
         with self.reading(table):

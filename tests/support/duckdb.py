@@ -23,6 +23,7 @@ KINDS = {
     "DATE": "date",
     "TIME": "time",
     "TIMESTAMP": "timestamp",
+    "TIMESTAMP_S": "timestamp",
     "TIMESTAMP WITH TIME ZONE": "timestamptz",
     "UUID": "uuid",
     "BLOB": "bytes",

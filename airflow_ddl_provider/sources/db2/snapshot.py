@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 
 from airflow_ddl_provider.drivers import db2, generic, quote
 from airflow_ddl_provider.model.errors import Trouble
-from airflow_ddl_provider.model.schema import Column, Doubt, Table
+from airflow_ddl_provider.model.schema import Column, Doubt, Table, Trait
 from airflow_ddl_provider.rows.matching import distinct
 from airflow_ddl_provider.sources.base import Bound, Keys, Note, Piece, Position, Range, Selection, Size
 from airflow_ddl_provider.sources.db2 import statements
@@ -52,7 +53,8 @@ class Db2Snapshot(ScanningSnapshot):
                 table = replace(table, columns=entry.columns, key=entry.key, comment=entry.comment, facts=facts)
                 if self.wants_log:
                     table = self._captured(table) if entry.is_table else replace(table, unlogged="a view")
-            described.append(self._sampled(table, known.get(table.id)) if table.logged else table)
+            captured = self.wants_log and not table.unlogged
+            described.append(self._sampled(table, known.get(table.id)) if captured else table)
         return described
 
     def _captured(self, table: Table) -> Table:
@@ -62,12 +64,16 @@ class Db2Snapshot(ScanningSnapshot):
         return replace(table, logged=logged, unlogged=None)
 
     def _sampled(self, table: Table, before: Table | None) -> Table:
-        """Add what only the rows can tell: which new columns are still empty, and the first key, as a witness."""
-        old = {column.id for column in (before or table).columns}
+        """Add what only the rows can tell: which new columns are still empty, and the first row, as a witness."""
+        # What is written to a column after it was found empty is in the CD table, so once is enough.
+        empty = {column.id: column.fill_known for column in (before or table).columns}
         try:
             with self.briefly():
-                columns = [c if c.id in old else replace(c, fill_known=self._is_empty(table, c)) for c in table.columns]
-                witness = self._first_key(table) if table.keys_logged else None
+                columns = [
+                    replace(c, fill_known=empty[c.id] if c.id in empty else self._is_empty(table, c))
+                    for c in table.columns
+                ]
+                witness = self._witness(table)
         except sa.exc.DBAPIError:
             # Reading its rows will meet the same obstacle, and report it for this table alone.
             return replace(table, facts=table.facts | {"witness": before.facts.get("witness") if before else None})
@@ -77,11 +83,17 @@ class Db2Snapshot(ScanningSnapshot):
         filled = f"SELECT 1 FROM {name_of(table)} WHERE {quote(column.name)} IS NOT NULL {_FIRST}"
         return column.nullable and not self.db2.query(filled)
 
-    def _first_key(self, table: Table) -> dict[str, str | None] | None:
-        key = table.key_columns
-        for chunk in list(self._select(key, f"{name_of(table)} T ORDER BY {_names(key)} {_FIRST}")):
-            return {column.id: texts[0] for column, texts in zip(key, chunk, strict=True)}
-        return None
+    def _witness(self, table: Table) -> dict[str, str | None] | str | None:
+        """The first row's key. Where that cannot be looked up, or might be excluded, a digest of the first row."""
+        overrides = self.source.subscription.overrides.values()
+        if table.keys_logged and not any(options.key is not None and options.exclude_columns for options in overrides):
+            key = table.key_columns
+            rows = list(self._select(key, f"{name_of(table)} T ORDER BY {_names(key)} {_FIRST}"))
+            return {column.id: texts[0] for column, texts in zip(key, rows[0], strict=True)} if rows else None
+        hidden = {name for options in overrides for name in options.exclude_columns}
+        columns = [c for c in table.columns if c.name not in hidden and Trait.LARGE_OBJECT not in c.traits]
+        rows = list(self._select(columns, f"{name_of(table)} T {_FIRST}")) if columns else []
+        return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
 
     def _select(self, columns: Sequence[Column], rest: str, *parameters: Any) -> Iterator[list[list[str | None]]]:
         query = f"SELECT {', '.join(map(statements.selected, columns))} FROM {rest} {db2.READ_ONLY}"
@@ -146,11 +158,13 @@ class Db2Snapshot(ScanningSnapshot):
         if notes:
             yield Piece(position, notes={table.id: notes})
 
-    def _vanished_witness(self, before: Table, table: Table) -> dict[str, str] | None:
+    def _vanished_witness(self, before: Table, table: Table) -> dict[str, str] | str | None:
         """TRUNCATE and LOAD REPLACE leave no CD row. That the table's first row has gone betrays them."""
         witness = before.facts.get("witness")
-        if not witness or witness == table.facts.get("witness") or not set(witness) <= set(table.logged):
+        if not witness or witness == table.facts.get("witness"):
             return None
+        if isinstance(witness, str) or not set(witness) <= set(table.logged):
+            return witness
         condition, parameters = statements.among([table.column(id_) for id_ in witness], [list(witness.values())])
         return None if self.db2.query(f"SELECT 1 FROM {name_of(table)} T WHERE {condition}", *parameters) else witness
 

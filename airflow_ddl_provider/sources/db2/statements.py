@@ -38,7 +38,7 @@ def texts(column: Column, values: Sequence[Any]) -> list[str | None]:
     if column.type.kind == Kind.DECIMAL:
         # The driver gives a DECFLOAT as text, with the decimal mark of the client's locale.
         values = [value.replace(",", ".") if isinstance(value, str) else value for value in values]
-    return generic.texts(values, column.type.kind)
+    return generic.texts(values, column)
 
 
 def _timestamp(text: str) -> str:

@@ -138,14 +138,17 @@ class GenericTarget(Target):
     def _transaction(self, place: Place) -> Iterator[None]:
         """What has not been committed inside is rolled back."""
         try:
+            connection = self.connection
             try:
                 yield
             finally:
-                self.connection.rollback()
+                connection.rollback()
         except sa.exc.StatementError as error:
             if getattr(error, "connection_invalidated", False) or generic.sqlstate(error).startswith("08"):
                 self.close()
-            words = generic.describe(error, rows=bool(error.params) or (error.statement or "").startswith("INSERT"))
+            words = generic.describe(
+                error, rows=bool(error.params) or (error.statement or "INSERT").startswith("INSERT")
+            )
             if generic.is_passing(error):
                 raise Retry(f"The target table {place} cannot be written now: {words}.") from None
             raise Trouble(
@@ -299,6 +302,7 @@ class GenericTarget(Target):
         # Until the commit, a table that was someone else's stays so.
         ours = old is not None or write.found is None
         if origin != home:
+            self._move_asides(reshape.asides if origin.schema != home.schema else (), origin.schema, home.schema)
             self._stamps(origin.schema).remove(self.fold(origin.name))
             self._stamps(home.schema).remove(self.fold(home.name))
             if ours and reshape.before:
@@ -314,6 +318,15 @@ class GenericTarget(Target):
                 self._put(home, writer, writer, replace(entry, marks=self._marks(entry.now.at)))
                 self.connection.commit()
             self._run([step.statement])
+
+    def _move_asides(self, names: Sequence[str], origin: str, destination: str) -> None:
+        """`purge` looks for a table's copies beside it."""
+        for name in names:
+            if aside := self.describe(Place(origin, name)):
+                old, new = aside.layout, replace(aside.layout, place=Place(destination, name))
+                self._drop([new.place])
+                copy = self.say.copy(old.place, new.place, [(slot, slot) for slot in old.slots])
+                self._run([self.say.create(new), copy, self.say.drop_table(old.place)])
 
     def _as_it_is(self, before: Layout, real: Layout) -> Layout:
         nullable = {self.fold(slot.name): slot.nullable for slot in real.slots}

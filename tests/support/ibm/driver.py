@@ -18,7 +18,7 @@ _QUERIES = {
     r"\bCHAR\((?=T\.|CAST)": "stand_in.chars(",
     r", JIS\)": ")",
     r"\bCURRENT TIMESTAMP\b": "LOCALTIMESTAMP",
-    r"^SET CURRENT LOCK TIMEOUT (\d+)": r"SET lock_timeout = '\1s'",
+    r"^SET (?:CURRENT LOCK TIMEOUT|LOCK MODE TO WAIT) (\d+)": r"SET lock_timeout = '\1s'",
     r"^CALL SYSPROC.ADMIN_CMD\('REORG TABLE (.*)'\)": (
         r"UPDATE stand_in.tables SET needs_reorg = false WHERE oid = '\1'::regclass"
     ),

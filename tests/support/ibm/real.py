@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 from contextlib import closing
+from types import MappingProxyType
 
 from tests.support.contract import Column, Database, Source, Target, quote
 
@@ -20,14 +21,10 @@ TABLES = {
 }
 
 
-def configured(*kinds):
-    return [kind for kind in kinds if os.environ.get(VARIABLES[kind])]
-
-
 class RealDatabase(Database):
     """Knows integers and text, which is all that the contract suite uses."""
 
-    def __init__(self, kind, schema=None):
+    def __init__(self, name, folder, servers, kind):
         from airflow.sdk import BaseHook
 
         self.connection = json.loads(os.environ[VARIABLES[kind]])
@@ -39,9 +36,7 @@ class RealDatabase(Database):
             del os.environ[variable]
         name = "informix" if kind == "informix" else self._connection.dbms_name
         self.platform = {"informix": "informix", "AS": "ibm_i"}.get(name, "luw" if "/" in name else "zos")
-        self.schema = schema or (
-            self.connection["login"] if kind == "informix" else f"DDL{secrets.token_hex(3).upper()}"
-        )
+        self.schema = self.connection["login"] if kind == "informix" else f"DDL{secrets.token_hex(3).upper()}"
         self._own_schema = self.schema
         self._others = set(self._names())
 
@@ -101,6 +96,9 @@ class RealDatabase(Database):
 
 
 class RealSource(RealDatabase, Source):
+    # Nothing registers the suite's tables with Capture.
+    settings = MappingProxyType({"capture": "compare"})
+
     def kinds(self, column, cells):
         return {"integer", "text"} if column.kind == "unknown" else {column.kind}
 
@@ -109,6 +107,10 @@ class RealSource(RealDatabase, Source):
 
 
 class RealTarget(RealDatabase, Target):
+    @property
+    def settings(self):
+        return {"target_schema": self._own_schema}
+
     def split(self, table):
         """The suite names copies by their source's schema, and they are in ours."""
         return self._own_schema, table.rpartition(".")[2]

@@ -1,0 +1,132 @@
+from dataclasses import replace
+
+import pytest
+from alembic.ddl.impl import DefaultImpl
+from sqlalchemy.dialects import mssql, oracle
+
+from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot
+from airflow_ddl_provider.model.types import INT32, INT64, TEXT, Kind, Type
+from airflow_ddl_provider.targets.generic.statements import Statements
+from airflow_ddl_provider.targets.generic.steps import Stepper
+from airflow_ddl_provider.targets.generic.types import Types
+from tests.support.interruptions import survives_every_interruption
+from tests.support.unlisted import settle
+
+
+@pytest.fixture
+def world(any_target):
+    return any_target
+
+
+def test_values_at_their_limits_arrive_and_one_that_cannot_is_named(world):
+    settle(
+        world,
+        r"""
+        CREATE TABLE t (
+            id text PRIMARY KEY, b bool, i bigint, f float8, n numeric(38, 10), any_n numeric, y bytea, u uuid, d date,
+            c time, ts timestamp, tz timestamptz, j jsonb
+        );
+        INSERT INTO t VALUES (
+            repeat('k', 2000), true, -9223372036854775808, 'NaN', -0.0000000001, 1e60, '\x00ff', gen_random_uuid(),
+            'infinity', '23:59:59.999999', '0001-01-01', '2020-01-01 00:00:00.5+05:30', '{"a": 1}'
+        );
+        INSERT INTO t (id) VALUES ('')
+        """,
+    )
+    world.sql("UPDATE t SET d = '0044-03-15 BC' WHERE id = ''")
+    world.sync()
+    assert "column d" in world.reason("t") and "does not fit" in world.reason("t")
+
+
+def test_a_value_that_the_target_rounds_in_silence_is_not_committed(world):
+    world.target.sql("CREATE SCHEMA public; CREATE TABLE public.t (id int PRIMARY KEY, ts timestamp_s)")
+    world.subscribe(existing="use")
+    settle(world, "CREATE TABLE t (id int PRIMARY KEY, ts timestamp); INSERT INTO t VALUES (1, '2020-01-01')")
+    world.sql("INSERT INTO t VALUES (2, '2020-01-01 00:00:00.4')")
+    world.sync()
+    assert "did not keep the values that were written to ts" in world.reason("t")
+    assert world.target.rows("t", "id") == [(1,)]
+
+
+def test_a_table_that_someone_put_in_the_place_of_ours_is_left_alone(world):
+    settle(world, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    world.target.sql("DROP TABLE public.t; CREATE TABLE public.t (id int PRIMARY KEY); INSERT INTO public.t VALUES (7)")
+    world.sql("INSERT INTO t VALUES (2)")
+    world.sync()
+    assert "not created by us" in world.reason("t")
+    assert world.target.rows("t") == [(7,)]
+
+
+def test_a_wider_key_keeps_kept_values_and_the_index_that_a_user_made(world):
+    settle(world, "CREATE TABLE t (id int PRIMARY KEY, v int, gone text); INSERT INTO t VALUES (1, 1, 'kept')")
+    world.target.sql("CREATE INDEX theirs ON public.t (v)")
+    settle(world, "ALTER TABLE t DROP gone, ALTER id TYPE bigint; INSERT INTO t VALUES (5000000000, 2)")
+    assert world.target.rows("t") == [(1, 1, "kept"), (5000000000, 2, None)]
+    assert world.target.sql("SELECT index_name, table_name FROM duckdb_indexes()") == [("theirs", "t")]
+
+
+def test_purge_finds_a_kept_copy_after_the_table_has_moved_to_another_schema(world):
+    def copies():
+        return world.target.sql("SELECT schema_name FROM duckdb_tables() WHERE table_name LIKE '%kept%'")
+
+    settle(world, "CREATE TABLE t (v int, gone text); INSERT INTO t VALUES (1, 'kept')")
+    settle(world, "ALTER TABLE t DROP gone")
+    world.subscribe(target_schema="elsewhere")
+    settle(world)
+    assert copies() == [("elsewhere",)]
+    world.hook.purge(["public.t"])
+    assert copies() == []
+
+
+@pytest.mark.slow
+def test_with_no_alter_and_ddl_that_commits_by_itself_a_crash_anywhere_loses_nothing(world, monkeypatch):
+    def unknown(dialect):
+        return known(dialect) if dialect.name != "duckdb" else {}[dialect.name]
+
+    known = DefaultImpl.get_by_dialect
+    monkeypatch.setattr(DefaultImpl, "get_by_dialect", unknown)
+    survives_every_interruption(world, monkeypatch, statements=8, also_before=False)
+    assert not world.target.sql("SELECT table_name FROM duckdb_tables() WHERE table_name LIKE '_ddl_copy%'")
+
+
+def test_check_tries_to_create_a_table_and_leaves_nothing(world):
+    world.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    world.subscribe(capture="compare")
+    assert world.hook.check() == []
+    assert world.target.sql("SELECT table_name FROM duckdb_tables()") == []
+    world.subscribe(capture="compare", target_schema="information_schema")
+    [problem] = world.hook.check()
+    assert "create tables" in problem.remedy
+
+
+@pytest.mark.parametrize(
+    ("module", "expected"),
+    [
+        (
+            mssql,
+            [
+                "EXEC sp_rename 's.t.v', w, 'COLUMN'",
+                "ALTER TABLE s.t ALTER COLUMN w BIGINT NULL",
+                "ALTER TABLE s.t ADD ts DATETIME2 NULL",
+            ],
+        ),
+        (
+            oracle,
+            [
+                "ALTER TABLE s.t RENAME COLUMN v TO w",
+                "ALTER TABLE s.t MODIFY w NUMBER(19)",
+                "ALTER TABLE s.t ADD ts TIMESTAMP",
+            ],
+        ),
+    ],
+    ids=["SQL Server", "Oracle"],
+)
+def test_other_dialects_get_their_own_statements_and_types(module, expected):
+    dialect = module.dialect()
+    holds = Types(dialect).holds
+    key, value = Slot(1, 1, "id", holds(TEXT, True), False), Slot(2, 2, "v", holds(INT32, False))
+    before = Layout(Place("s", "t"), (key, value), (1,))
+    wider = replace(value, name="w", type=holds(INT64, False))
+    after = replace(before, slots=(key, wider, Slot(3, 3, "ts", holds(Type(Kind.TIMESTAMP, 6), False))))
+    assert [step.statement for step in Stepper(Statements(dialect), Reshape(before, after)).run()] == expected
+    assert key.type.size == 450
