@@ -28,13 +28,13 @@ class Archive:
         self.claimed = {file_name(table.schema, table.name) for table in tables}
 
     @cached_property
-    def files(self) -> list[str]:
+    def files(self) -> set[str]:
         """Raises OSError if the folder cannot be read."""
-        return sorted(name for name in os.listdir(self.folder) if name.lower().endswith(".sql"))
+        return {name for name in os.listdir(self.folder) if name.lower().endswith(".sql")}
 
     @cached_property
     def _unclaimed(self) -> dict[str, str]:
-        return {name.casefold(): name for name in self.files if name not in self.claimed}
+        return {name.casefold(): name for name in sorted(self.files - self.claimed)}
 
     def file_of(self, schema: str, name: str) -> str | None:
         exact = file_name(schema, name)
@@ -45,7 +45,7 @@ class Archive:
         try:
             file = next(filter(None, (self.file_of(t.schema, t.name) for t in (table, *former))), None)
         except FileNotFoundError:
-            return Sheet()
+            return Sheet(notes=(f"The schema archive was not used: this worker has no folder {self.folder}.",))
         except OSError as error:
             return Sheet(faults=(f"The folder {self.folder} cannot be read: {error.strerror}.",))
         if file is None:

@@ -166,6 +166,9 @@ def _edits(clause: Cursor, names: list[Word]) -> Iterator[Edit]:
     verb = clause.name().bare
     if verb in ("add", "drop", "rename", "alter") and _is_constraint(clause):
         return
+    named = len(clause.rest) > 1 and clause.rest[1].bare not in ("cascade", "restrict", "to")
+    if verb in ("drop", "rename") and clause.sees("key", "index") and named:
+        return
     if verb in ("add", "drop"):
         yield Edit("add" if verb == "add" else "drop", column())
     elif verb == "rename":

@@ -10,6 +10,8 @@ from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import TokenError
 from sqlglot.tokens import Token, TokenType
 
+_VERBS = ("alter", "drop", "truncate")
+
 
 class Unusable(Exception):
     def __init__(self, line: int, reason: str) -> None:
@@ -46,7 +48,7 @@ def statements(text: str) -> list[list[Word]]:
     words = list(_words(text))
     for word, following in zip(words, [*words[1:], None], strict=False):
         # A forgotten semicolon must not hide the next statement.
-        if word.bare in (";", "create") or (word.bare == "alter" and following and following.bare == "table"):
+        if word.bare in (";", "create") or (word.bare in _VERBS and following and following.bare == "table"):
             found.append([])
         if word.bare != ";":
             found[-1].append(word)

@@ -137,12 +137,6 @@ def _next_stamp(book: Book, job: Job) -> Stamp:
     )
 
 
-def commit(context: Context, book: Book, work: Commit) -> Written:
-    written, seconds = send(context, work)
-    record(book, work, written, seconds)
-    return written
-
-
 def send(context: Context, work: Commit) -> tuple[Written, float]:
     """The work on the target, and the seconds that it took. It touches no book, so tables can go side by side."""
     started = time.monotonic()

@@ -56,7 +56,7 @@ def compare(context: Context) -> list[Divergence]:
         found += _divergences(sheets, item)
         if sheet.columns is None and not sheet.faults:
             found.append(Divergence(item.record.name, "The archive has no CREATE TABLE for it.", Severity.INFO))
-    strays = [file for file in Archive(folder, ()).files if file not in used]
+    strays = sorted(Archive(folder, ()).files - used)
     return found + [Divergence(file, f"{file} is the file of no subscribed table.") for file in strays]
 
 

@@ -12,7 +12,7 @@ from airflow_ddl_provider.ledger.records import Tally
 from airflow_ddl_provider.model.errors import Trouble
 from airflow_ddl_provider.model.layout import Layout, Slot
 from airflow_ddl_provider.model.schema import Column, Table
-from airflow_ddl_provider.model.types import MOMENTS, Kind, Type
+from airflow_ddl_provider.model.types import MOMENTS, TEXT, Kind, Type
 from airflow_ddl_provider.rows.values import NULL, STRING, Converted, cut, hexed, refusing, to_text, typed
 from airflow_ddl_provider.targets.base import Target
 
@@ -75,12 +75,17 @@ class Conformer:
 
     def _unfit(self, batch: pa.RecordBatch, slot: Slot, misfits: pa.Array) -> Trouble:
         column = self._by_id[slot.source or ""]
-        wider = json.dumps({column.name: "bytes" if slot.type.kind == Kind.TEXT and not slot.type.size else "text"})
+        wider = "bytes" if slot.type.kind == Kind.TEXT and not slot.type.size else "text"
+        otherwise = "set the policy's unfit to null or truncate"
+        if slot.id in self.layout.key:
+            otherwise = "give key=[] to have the table compared whole"
+            # In a target that bounds its keys, text would come down to the same length again.
+            if slot.type.kind in (Kind.TEXT, Kind.BYTES) and self.target.holds(TEXT, True).size:
+                wider = "varchar(700)"
         return Trouble(
             f"The value of column {column.name} in {self.row_at(batch, misfits)} of {self.table.full_name} "
             f"does not fit the target's type {slot.type}.",
-            f"Correct it at the source, set TableOptions(types={wider}), "
-            "or set the policy's unfit to null or truncate.",
+            f"Correct it at the source, set TableOptions(types={json.dumps({column.name: wider})}), or {otherwise}.",
         )
 
     def row_at(self, batch: pa.RecordBatch, where: pa.Array) -> str:

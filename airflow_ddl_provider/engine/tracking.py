@@ -109,6 +109,7 @@ class Tracker:
         }
         lost = any(record.lineage.excluded_by or (record.seen and hidden[record.seen.id]) for record in vanished)
         named = {name for record in self.by_name.values() for name in self._secrets(record.lineage.options or "")}
+        named = named.union(*hidden.values())
         strayed = {
             name
             for id_, table in self.described.items()
@@ -120,7 +121,7 @@ class Tracker:
                 # It was here all along, unsubscribed.
                 continue
             known = {column.name for column in self.origins[id_][0].columns} if id_ in self.origins else set()
-            names = strayed if known else named.union(*hidden.values())
+            names = strayed if known else named
             suspected[id_] = [c.id for c in table.columns if c.name not in known and (lost or c.name in names)]
         return suspected
 

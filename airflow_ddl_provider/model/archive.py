@@ -64,6 +64,8 @@ class Sheet:
     """Those that an ALTER TABLE ... RENAME TO gives."""
     faults: tuple[str, ...] = ()
     """Each with its file and line."""
+    notes: tuple[str, ...] = ()
+    """What a person should know if the table changes."""
 
     def renames(self, old: Table, new: Table, aliases: Mapping[str, str] | None = None) -> dict[str, str]:
         """Old column ids with their new ones, where the statements lead to a name that the old table lacks.

@@ -104,8 +104,8 @@ def _with_archive(drift: Drift, reshape: Reshape, abilities: Abilities) -> writt
     if drift.sheet.faults:
         faults = " ".join(drift.sheet.faults)
         raise Trouble(f"The table has changed, and its schema archive cannot be used. {faults}", "Correct that.")
-    if not abilities.runs_sql:
-        return written.Choice(reshape)
+    if not (abilities.runs_sql and drift.sheet.statements):
+        return written.Choice(reshape, notes=drift.sheet.notes)
     names = [drift.wanted.names.get(column.id, column.name) for column in drift.table.columns]
     uncopied = [
         column.name

@@ -49,9 +49,10 @@ def _type(text: str) -> str:
 
 def parse_partition(text: str) -> tuple[str, str]:
     """An item of `partition_by` as its transform, in Iceberg's spelling, and its column."""
-    if not (call := re.fullmatch(r"\s*(\w+)\s*\(\s*(.*?)\s*\)\s*", text, re.DOTALL)):
+    if not re.search("[()]", text):
         return "identity", text
-    function, argument = call[1].lower(), call[2]
+    call = re.fullmatch(r"\s*(\w+)\s*\(\s*(.*?)\s*\)\s*", text, re.DOTALL)
+    function, argument = (call[1].lower(), call[2]) if call else ("", "")
     if function in ("identity", "year", "month", "day", "hour") and argument:
         return function, argument
     if function in ("bucket", "truncate") and (sized := re.fullmatch(r"([1-9]\d{0,8})\s*,\s*(.+)", argument)):
@@ -121,7 +122,7 @@ class Subscription(BaseModel):
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=100)]
     source_conn_id: Name
     target_conn_id: Name
-    tables: Annotated[tuple[Pattern, ...], Field(min_length=1)]
+    tables: tuple[Pattern, ...]
     exclude: tuple[Pattern, ...] = ()
     target_schema: Name | None = None
     policy: Policy = Policy()
@@ -135,6 +136,8 @@ class Subscription(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if not self.tables:
+            raise ValueError("tables must have at least one name or pattern")
         if self.source_conn_id == self.target_conn_id and not self.target_schema:
             raise ValueError("source_conn_id and target_conn_id are the same, so target_schema must be given")
         if self.publication and self.capture == "compare":

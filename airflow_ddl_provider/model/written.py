@@ -31,12 +31,14 @@ def history(sheet: Sheet, layout: Layout) -> tuple[str, ...]:
 def beside(sheet: Sheet, uncopied: Sequence[str], reshape: Reshape) -> tuple[str, ...]:
     """The statements about source columns that the target lacks on purpose."""
     held = [slot.name for layout in (reshape.before, reshape.after) if layout for slot in layout.slots]
-    names, digests = [name for name in uncopied if find(name, held) is None], []
-    for statement in sheet.statements:
-        if statement.edits and all(find(edit.column, names) for edit in statement.edits):
-            digests.append(statement.digest)
-            names += [edit.to for edit in statement.edits if edit.to and find(edit.to, held) is None]
-    return tuple(digests)
+    names = {name.casefold() for name in uncopied}
+    edits = [edit for statement in sheet.statements for edit in statement.edits]
+    renames = [{edit.column.casefold(), edit.to.casefold()} for edit in edits if edit.to]
+    # Their later names, and then their earlier ones.
+    for pair in (*renames, *reversed(renames)):
+        names |= pair if pair & names else set()
+    names -= {name.casefold() for name in held}
+    return tuple(s.digest for s in sheet.statements if s.edits and all(e.column.casefold() in names for e in s.edits))
 
 
 def choose(sheet: Sheet, spent: Sequence[str], reshape: Reshape, source: Sequence[str], target: Abilities) -> Choice:

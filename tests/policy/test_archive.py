@@ -80,6 +80,8 @@ def test_missing_and_stray_files_and_a_missing_folder_are_reported(pg, folder):
     pg.subscribe(schema_archive_dir=folder / "typo")
     with pytest.raises(Refused, match="There is no folder"):
         pg.hook.compare_archive()
+    change(pg, "ALTER TABLE t ADD c int")
+    assert "this worker has no folder" in events(pg, "note")[0].message
     pg.subscribe(schema_archive_dir=folder)
     put(pg, folder, "", table="tt")
     assert [(d.table, d.severity) for d in pg.hook.compare_archive()] == [

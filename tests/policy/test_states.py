@@ -201,4 +201,5 @@ def test_a_key_that_does_not_fit_is_an_error_under_any_policy(pg):
     start(pg, policy=Policy.ibm_cdc())
     change(pg, "ALTER TABLE t ALTER id TYPE bigint", "INSERT INTO t VALUES (2 ^ 40)")
     assert "does not fit" in pg.reason("t")
+    assert "unfit" not in pg.reason("t")
     assert len(pg.target.rows("t")) == 2
