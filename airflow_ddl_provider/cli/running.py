@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import traceback
 from argparse import Namespace
 from contextlib import redirect_stdout
 
@@ -32,6 +33,11 @@ def run(name: str, arguments: Namespace) -> int:
     except KeyboardInterrupt:
         terminal.failure(Problem("Interrupted.", "The next cycle takes up whatever was left."))
         return INTERRUPTED
+    except Exception as error:
+        # Python's own exit code would be 1, which tells a script that the work was done.
+        traceback.print_exc()
+        terminal.failure(Problem(f"An unexpected {type(error).__name__} stopped the command."))
+        return NOT_DONE
 
 
 def _log_to_stderr(verbose: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -39,18 +40,23 @@ class Terminal:
         self._aside = Console(file=sys.stderr, soft_wrap=True)
 
     def result(self, data: object, *shown: RenderableType) -> None:
-        if self._as_json:
-            print(to_json(data, indent=2).decode(), file=self._out.file)
-            return
+        try:
+            print(to_json(data, indent=2).decode() if self._as_json else self._drawn(shown), file=self._out.file)
+            self._out.file.flush()
+        except BrokenPipeError:
+            # The reader, such as `head`, has seen enough. Python would complain again when it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._out.file.fileno())
+
+    def _drawn(self, parts: Iterable[RenderableType]) -> str:
         with self._out.capture() as captured:
-            for part in shown:
+            for part in parts:
                 self._out.print(part)
-        for line in captured.get().splitlines():
-            print(line.rstrip(), file=self._out.file)
+        return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
     def failure(self, problem: Problem) -> None:
         self._aside.print(text(problem, "red"))
-        self.result({"error": {"cause": problem.cause, "remedy": problem.remedy}})
+        if self._as_json:
+            self.result({"error": {"cause": problem.cause, "remedy": problem.remedy}})
 
     def confirm(self, question: str, *shown: Text) -> None:
         """Returns only if a person says yes."""

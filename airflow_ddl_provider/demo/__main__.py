@@ -16,15 +16,23 @@ from airflow_ddl_provider.demo.workspace import Workspace
 from airflow_ddl_provider.model.errors import Problem
 
 _LOG_LINES_SHOWN = 40
+_INTERRUPTED = 130
 
 
 def main(folder: str, port: str) -> int:
     # Airflow logs to standard output from many places, so the demo speaks through a copy and the rest goes to a file.
     console = Console(file=os.fdopen(os.dup(1), "w"), markup=False, highlight=False, emoji=False)
     errors = Console(file=os.fdopen(os.dup(2), "w"), markup=False, highlight=False, emoji=False, soft_wrap=True)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
     with ExitStack() as stack:
+
+        def leave(*_: object) -> None:
+            # A task of the tour would take a KeyboardInterrupt for its own failure, and the DAG would go on.
+            stack.close()
+            console.show_cursor()
+            os._exit(_INTERRUPTED)
+
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.default_int_handler if port else leave)
         workspace = Workspace(Path(folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="ddl-demo-"))))
         try:
             workspace.create()
@@ -33,7 +41,7 @@ def main(folder: str, port: str) -> int:
                 os.dup2(log.fileno(), 2)
             _run(workspace, console, port)
         except KeyboardInterrupt:
-            return 130
+            return _INTERRUPTED
         except Problem as problem:
             errors.print(str(problem), style="red")
             return 1

@@ -24,6 +24,9 @@ from airflow_ddl_provider.ui.plugin import base_path
 
 _HERE = Path(__file__).parent
 _DAG_SUFFIXES = ("sync", "reload", "review", "upkeep")
+_ROWS_ALONE = 50
+_ROWS_AMONG_OTHERS = 10
+"""So that one subscription's healthy tables do not push another's trouble out of sight."""
 _HEADERS = {
     # Script can read Airflow's login cookie, so none may run but our own file.
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; object-src 'none'; frame-ancestors 'self'",
@@ -47,7 +50,7 @@ _templates.filters.update(
     utc=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
     segment=lambda name: quote(name, safe=""),
 )
-_templates.globals.update(buttons=list(actions.Button), states=words.URGENCY, page_rows=views.PAGE_ROWS)
+_templates.globals.update(buttons=list(actions.Button), states=words.URGENCY)
 
 
 def _html(template: str, status: int = 200, **values: Any) -> HTMLResponse:
@@ -103,7 +106,7 @@ def overview(
     dag_id: str = "",
     search: str = "",
     state: State | None = None,
-    limit: Annotated[int, Query(gt=0)] = views.PAGE_ROWS,
+    limit: Annotated[int | None, Query(gt=0)] = None,
 ) -> HTMLResponse:
     stem, _, suffix = dag_id.rpartition("_")
     # A DAG that is wired by hand can have any id, so its tab shows every subscription.
@@ -121,7 +124,7 @@ def overview(
         subscription=subscription,
         search=search,
         state=state,
-        limit=limit,
+        limit=limit or (_ROWS_ALONE if len(cards) == 1 else _ROWS_AMONG_OTHERS),
     )
 
 

@@ -18,7 +18,6 @@ from airflow_ddl_provider.ui.actions import Button
 from airflow_ddl_provider.ui.columns import side_by_side
 from airflow_ddl_provider.ui.words import URGENCY, counted, duration, trouble_first
 
-PAGE_ROWS = 50
 _HISTORY_ENTRIES = 100
 _PLOTTED_CYCLES = 60
 _REMEDIES = (Button.APPROVE, Button.RESUME, Button.RELOAD)

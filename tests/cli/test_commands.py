@@ -199,3 +199,10 @@ def test_names_stay_text_on_a_terminal(cli, shop):
     for command in ("plan", "sync", "status", "events", "verify"):
         out = cli(command, shop.name).out
         assert r"main.[/bold]:cat:\x1b[2J" in out and "\x1b" not in out, command
+
+
+def test_an_unexpected_failure_is_not_taken_for_a_finding(cli, shop):
+    [table] = [name for (name,) in shop.ledger.sql("SELECT name FROM sqlite_master WHERE name GLOB '*subscriptions'")]
+    shop.ledger.sql(f"UPDATE {table} SET header = 'damaged'")
+    failed = cli("status", "--json")
+    assert failed.code == NOT_DONE and "unexpected" in failed.data["error"]["cause"]

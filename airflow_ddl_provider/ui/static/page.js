@@ -4,12 +4,11 @@ const REFRESH_MS = 4000;
 const TYPING_MS = 200;
 const root = document.documentElement;
 const { base } = root.dataset;
-const pageRows = Number(root.dataset.pageRows);
 const byId = (id) => document.getElementById(id);
 const all = (selector, within = view) => [...within.querySelectorAll(selector)];
 const view = byId("view");
 const chosen = new Set();
-let limit = pageRows;
+let limit = "";
 let latest = 0;
 let pressing = false;
 let pointerDown = false;
@@ -70,7 +69,7 @@ function show(html) {
   for (const id of open) byId(id)?.setAttribute("open", "");
   all(".scroll").forEach((element, index) => (element.scrollLeft = scrolled[index] ?? 0));
   showChoice();
-  if (focused) (byId(focused) ?? view).focus({ preventScroll: true });
+  if (focused) (byId(focused)?.matches(":not(:disabled)") ? byId(focused) : view).focus({ preventScroll: true });
 }
 
 const boxesOf = (card) => all("input[data-suits]", card);
@@ -160,7 +159,7 @@ document.addEventListener("click", (event) => {
   if ("action" in target.dataset) attempt(() => press(target));
   if ("cycle" in target.dataset) attempt(() => startCycle(target.closest("[data-subscription]").dataset.subscription));
   if ("more" in target.dataset) {
-    limit *= 4;
+    limit = target.dataset.more;
     refresh();
   }
   if ("airflow" in target.dataset && window.frameElement && !event.ctrlKey && !event.metaKey) {
@@ -180,12 +179,13 @@ view.addEventListener("change", ({ target }) => {
 let typing;
 byId("filters").addEventListener("input", () => {
   clearTimeout(typing);
-  limit = pageRows;
+  limit = "";
   typing = setTimeout(refresh, TYPING_MS);
 });
 
 addEventListener("hashchange", async () => {
   view.replaceChildren();
+  limit = "";
   await refresh();
   view.focus({ preventScroll: true });
 });

@@ -1,0 +1,226 @@
+"""The page in Chromium."""
+
+import re
+from contextlib import closing
+
+import pytest
+from playwright.sync_api import expect
+
+from airflow_ddl_provider import Policy, TableOptions
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("page")]
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def row(page, table):
+    return page.get_by_role("row").filter(has=page.get_by_role("link", name=table, exact=True))
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def names(page):
+    return page.get_by_role("rowheader")
+
+
+def actors(world, kind):
+    return [(event.table, event.actor) for event in world.hook.events() if event.kind == kind]
+
+
+def deploy(airflow, world):
+    for role in ("source", "target"):
+        airflow.add_connection(f"{world.name}_{role}", getattr(world, role).connection)
+    subscription = f"Subscription.model_validate_json({world.subscription.model_dump_json()!r})"
+    code = f"""# An Airflow DAG file.
+from airflow_ddl_provider import Subscription, build_dags
+build_dags({subscription}, schedule=None, upkeep_schedule=None, is_paused_upon_creation=False)
+"""
+    airflow.add_dags(f"{world.name}.py", code, *(f"{world.name}_{dag}" for dag in ("sync", "reload", "upkeep")))
+
+
+def test_someone_logs_in_reloads_one_table_and_approves_the_plan_of_another(airflow, tab, open_world, shop):
+    world = open_world(target="iceberg")
+    world.sql("CREATE TABLE stock (id INTEGER PRIMARY KEY); CREATE TABLE payments (id INTEGER PRIMARY KEY)")
+    world.sql("INSERT INTO stock VALUES (1); INSERT INTO payments VALUES (1)")
+    asks_first = TableOptions(policy=Policy(mode="on_demand"))
+    world.subscribe(policy=Policy(mode="off"), overrides={"main.payments": asks_first})
+    world.sync()
+    world.sql("ALTER TABLE stock ADD shelf TEXT DEFAULT 'A'; ALTER TABLE payments ADD method TEXT DEFAULT 'card'")
+    world.sync()
+    deploy(airflow, world)
+
+    tab.goto(f"{airflow.url}/")
+    tab.locator("[name=username]").fill("admin")
+    tab.locator("[name=password]").fill(airflow.passwords["admin"])
+    tab.locator("[type=submit]").click()
+    tab.get_by_role("link", name="Replication").click()
+    page = tab.frame_locator("iframe")
+    expect(row(page, "main.stock")).to_contain_text("refresh_required")
+    button(page, "Reload main.stock").click()
+    expect(row(page, "main.stock").locator(".state")).to_have_text("active")
+    [run] = airflow.runs(f"{world.name}_reload")
+    assert run.call("GET")["triggering_user_name"] == "admin"
+    assert actors(world, "reload") == [("main.stock", "admin")]
+
+    page.get_by_role("link", name="Open the run").click()
+    expect(tab).to_have_url(re.compile(f"/flow/dags/{world.name}_reload/runs/manual"))
+    expect(tab.get_by_text("plan_load").first).to_be_visible()
+
+    # On a DAG's tab there is only its own subscription.
+    tab.goto(f"{airflow.url}/dags/{world.name}_sync")
+    tab.locator("a[href$=dag-replication]").click()
+    expect(names(page)).to_have_text(["main.payments", "main.stock"])
+    page.get_by_role("link", name="main.payments").click()
+    method = page.get_by_role("row").filter(has_text="method").get_by_role("cell")
+    expect(method).to_have_text(["method", "text", "-", "", "added"])
+    button(page, "Approve main.payments").click()
+    expect(page.get_by_role("dialog")).to_contain_text('ADD COLUMN "method" string')
+    button(page, "Approve").click()
+    button(page, "Run a cycle now").click()
+    expect(method).to_have_text(["method", "text", "method", "string", ""])
+    assert actors(world, "approve") == [("main.payments", "admin")]
+    world.assert_equal()
+
+    button(page, "Verify main.payments").click()
+    expect(page.get_by_role("listitem").filter(has_text="verified")).to_contain_text("by admin")
+    assert actors(world, "verified") == [("main.payments", "admin")]
+
+    expect(page.locator("html")).not_to_have_class("dark")
+    tab.emulate_media(color_scheme="dark")
+    expect(page.locator("html")).to_have_class("dark")
+    for dag in ("sync", "upkeep"):
+        assert [run.wait().state for run in airflow.runs(f"{world.name}_{dag}")] == ["success"]
+
+
+def test_a_plan_that_changes_while_it_is_shown_is_not_approved(visit, shop):
+    shop.subscribe(policy=Policy(mode="on_demand"))
+    shop.sql("ALTER TABLE users ADD COLUMN age INTEGER")
+    shop.sync()
+    page = visit(shop.name)
+    button(page, "Approve main.users").click()
+    expect(page.get_by_role("dialog")).to_contain_text("age")
+    shop.sql("ALTER TABLE users DROP COLUMN name")
+    shop.sync()
+    page.get_by_role("dialog").get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("status")).to_contain_text("has changed since it was shown")
+    assert actors(shop, "approve") == []
+
+
+def test_names_stay_text_in_every_view(visit, shop):
+    odd = "a/b%41#?\"' {{7*7}}"
+    shop.subscribe(policy=Policy(mode="on_demand"))
+    shop.sql(f"""CREATE TABLE "{MARKUP}" (id INTEGER PRIMARY KEY); CREATE TABLE [{odd}] (id INTEGER PRIMARY KEY)""")
+    shop.sync()
+    shop.sql(f'ALTER TABLE "{MARKUP}" ADD COLUMN "{MARKUP}" TEXT')
+    shop.sync()
+    page = visit(shop.name)
+    page.get_by_role("link", name=odd).click()
+    expect(page.get_by_role("heading", level=2)).to_contain_text(odd)
+    page.go_back()
+    expect(row(page, f"main.{MARKUP}")).to_contain_text(f"Column {MARKUP} (text) was added")
+    assert page.locator("img").count() == 0
+    page.get_by_role("link", name=MARKUP).click()
+    expect(page.get_by_role("cell", name=MARKUP)).to_be_visible()
+    button(page, f"Reject main.{MARKUP}").click()
+    expect(page.get_by_role("dialog")).to_contain_text(f'ADD COLUMN "{MARKUP}"')
+    button(page, "Reject").click()
+    expect(page.get_by_role("status")).to_contain_text(f"main.{MARKUP}")
+    assert page.locator("img").count() == 0
+    assert shop.states()[f"main.{MARKUP}"] == "suspended"
+
+
+def test_several_tables_are_handled_by_keyboard_across_a_refresh(visit, shop):
+    page = visit(shop.name)
+    page.get_by_label("Choose all shown").focus()
+    page.keyboard.press("Space")
+    shop.sql("CREATE TABLE fresh (id INTEGER PRIMARY KEY)")
+    shop.sync()
+    expect(row(page, "main.fresh")).to_be_visible()
+    expect(page.get_by_label("Choose all shown")).to_be_focused()
+    expect(button(page, "Resume")).to_be_disabled()
+    for key in ("Shift+Tab", "Shift+Tab"):
+        page.keyboard.press(key)
+    expect(button(page, "Suspend")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("Suspended 2 tables")
+    assert sorted(actors(shop, "suspend")) == [("main.orders", "admin"), ("main.users", "admin")]
+    button(page, "Resume main.users").press("Enter")
+    expect(row(page, "main.users")).to_contain_text("resumes with the next cycle")
+    shop.sync()
+    assert shop.states() == {"main.fresh": "active", "main.orders": "suspended", "main.users": "active"}
+
+
+def test_among_a_thousand_tables_trouble_is_first_and_any_is_found(visit, shop, open_world):
+    from airflow_ddl_provider.hooks.connections import open_ledger
+    from airflow_ddl_provider.ledger.records import Record
+    from airflow_ddl_provider.model.states import State
+
+    with closing(open_ledger()) as ledger, ledger.lease(shop.name, 60) as book:
+        for number in range(998):
+            book.add(
+                Record(f"main.t{number:03}", state={900: State.ERROR, 800: State.SUSPENDED}.get(number, State.ACTIVE))
+            )
+        book.flush()
+    page = visit(shop.name, "viewer")
+    expect(names(page)).to_have_count(50)
+    assert names(page).all_inner_texts()[:3] == ["main.t900", "main.t800", "main.orders"]
+    button(page, "Show more").click()
+    expect(page.get_by_text("200 of 1,000 tables")).to_be_visible()
+    page.get_by_label("Search tables").fill(" T997")
+    expect(names(page)).to_have_text(["main.t997"])
+    page.get_by_label("Search tables").fill("")
+    page.get_by_label("State").select_option("suspended")
+    expect(names(page)).to_have_text(["main.t800"])
+
+    other = open_world()
+    other.sql("CREATE TABLE lone (id INTEGER PRIMARY KEY)")
+    other.sync()
+    page.get_by_label("State").select_option("")
+    page.get_by_role("link", name="Replication").click()
+    expect(names(page)).to_have_count(10 + 1)
+
+
+def test_a_table_shows_its_load_its_drift_and_its_past(visit, open_world):
+    world = open_world(source="postgres")
+    world.sql("""
+        CREATE TABLE t (id int PRIMARY KEY, old text, gone text, going text, secret text, n int);
+        INSERT INTO t SELECT i, md5(i::text) FROM generate_series(1, 5000) i; ANALYZE t
+    """)
+    overrides = {"public.t": TableOptions(exclude_columns=["secret"])}
+    world.subscribe(overrides=overrides)
+    world.configure(range_megabytes=0.1)
+    world.hook.sync(run_loads=False)
+    ranges = world.hook.pending_ranges()
+    world.hook.load_range(ranges[0])
+    page = visit(world.name)
+    expect(row(page, "public.t")).to_contain_text(f"1 of {len(ranges)} ranges")
+    expect(page.get_by_role("definition").nth(2)).to_have_text(re.compile(r"\d+(\.\d)? (Bytes?|[kM]B)"))
+
+    world.sync()
+    world.sql("ALTER TABLE t DROP gone; UPDATE t SET n = 1 WHERE id <= 3")
+    world.sync()
+    world.subscribe(overrides=overrides, policy=Policy(mode="on_demand"))
+    world.sql("ALTER TABLE t RENAME old TO new; ALTER TABLE t DROP going, ALTER n TYPE bigint")
+    world.sync()
+    page.get_by_role("link", name="public.t").click()
+    expect(page.get_by_role("region", name="Plan")).to_contain_text('RENAME COLUMN "old" TO "new"')
+    lines = page.get_by_role("region", name="Columns").locator("tbody tr").all()
+    assert [line.get_by_role("cell").all_inner_texts()[::2] for line in lines][1:] == [
+        ["new", "old", "renamed"],
+        ["secret", "-", "excluded"],
+        ["n", "n", "new type"],
+        ["-", "gone", "kept"],
+        ["-", "going", "dropped"],
+    ]
+    expect(page.get_by_role("region", name="History")).to_contain_text("Schema version 2: column gone was dropped")
+    expect(page.get_by_role("img", name="Rows changed").locator("rect").last).to_contain_text("3 rows")
+
+
+def test_the_page_says_when_it_cannot_refresh(visit, shop):
+    page = visit(shop.name)
+    expect(row(page, "main.users")).to_be_visible()
+    page.context.clear_cookies()
+    page.get_by_label("Search tables").fill("u")
+    expect(page.get_by_role("alert")).to_have_text("Log in to Airflow. What is shown may be out of date.")
