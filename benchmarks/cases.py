@@ -94,7 +94,7 @@ class _Native:
         _wait(lambda: not self._worker())
 
     def _worker(self):
-        return self.target.sql("SELECT FROM pg_stat_subscription WHERE pid IS NOT NULL")
+        return self.target.sql("SELECT 1 FROM pg_stat_subscription WHERE pid IS NOT NULL")
 
     def catch_up(self):
         [(last,)] = self.source.sql("SELECT max(id) FROM orders")
@@ -103,7 +103,7 @@ class _Native:
         # The clock starts with the worker, which the launcher may take seconds to start.
         _wait(self._worker)
         started = time.perf_counter()
-        _wait(lambda: self.target.sql("SELECT FROM orders WHERE id = %s", [last]))
+        _wait(lambda: self.target.sql("SELECT 1 FROM orders WHERE id = %s", [last]))
         seconds = time.perf_counter() - started
         check_postgres(self.source, self.target)
         self.target.sql("ALTER SUBSCRIPTION native DISABLE")

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from airflow_ddl_provider.engine.context import Context, Item, contained
 from airflow_ddl_provider.engine.planning import Job
 from airflow_ddl_provider.engine.reading import Reader
 from airflow_ddl_provider.ledger.book import Book
-from airflow_ddl_provider.ledger.records import Load, RangeResult, Record, new_id
+from airflow_ddl_provider.ledger.records import Load, RangeResult, Record, Tally, new_id
 from airflow_ddl_provider.model.errors import Problem, Trouble
-from airflow_ddl_provider.model.schema import Doubt
+from airflow_ddl_provider.model.layout import Layout
+from airflow_ddl_provider.model.schema import Doubt, Table
 from airflow_ddl_provider.model.states import State
-from airflow_ddl_provider.sources.base import Bound, Range, Size, Snapshot
+from airflow_ddl_provider.rows.spool import Spool
+from airflow_ddl_provider.sources.base import Bound, GaveWay, Range, Size, Snapshot
 from airflow_ddl_provider.targets.base import Staged
 
 log = logging.getLogger(__name__)
 
 MAX_RANGES = 1_000
+MAX_INTERRUPTIONS = 16
 _RESTARTING = (Doubt.RELOAD, Doubt.ASKED, Doubt.TOUCHED, Doubt.NEW_PART, Doubt.LOST_PART)
 
 
@@ -33,13 +36,23 @@ class RangeRef:
     number: int
 
 
+def _bare(table: Table) -> Table:
+    """Without comments and constraints, on which no staged row depends."""
+    shape = table.shape()
+    return replace(shape, columns=tuple(replace(c, comment=None) for c in shape.columns), comment=None, constraints=())
+
+
+def _plain(layout: Layout) -> Layout:
+    return replace(layout, slots=tuple(replace(s, comment=None) for s in layout.slots), comment=None, constraints=())
+
+
 def is_outdated(book: Book, job: Job) -> bool:
     """Whether the rows that the table's load has staged, or will, may not be what the plan needs."""
     load, reshape = job.record.load, job.plan.reshape
     assert load is not None and reshape is not None
     return (
-        load.layout != reshape.after
-        or load.table.shape() != job.item.table.shape()
+        _plain(load.layout) != _plain(reshape.after)
+        or _bare(load.table) != _bare(job.item.table)
         or job.item.compared
         or any(batch.number > load.batch for batch in book.doubts(job.record, *_RESTARTING))
     )
@@ -106,20 +119,40 @@ def load_range(context: Context, ref: RangeRef) -> RangeResult | None:
 
 
 def _stage(context: Context, record: Record, load: Load, number: int) -> RangeResult | None:
+    """Any snapshot that is newer than the load will do, so a range may be read in several."""
     bounds = [None, *load.bounds, None]
-    with context.source.snapshot() as snapshot:
-        tables = snapshot.describe([load.table], {load.table.id: load.table})
-        item = context.item(record, tables[0], record.lineage) if tables else None
-        if item is None or item.table.shape() != load.table.shape() or item.wanted.problem:
-            return None
-        excluded = item.wanted.excluded
-        if any(slot.source in excluded for slot in load.layout.fed):
-            return None
-        if any(note.column not in excluded for note in context.source.doubts(load.table, item.table)):
-            return None
-        reader = Reader(context, snapshot, item, load.layout)
-        rows = reader.whole(Range(bounds[number], bounds[number + 1]))
-    return RangeResult(context.target.stage(load.handle, load.layout, number, rows), rows.rows, reader.conformer.tally)
+    # Each with whether it has proved too long to be read between two migrations.
+    pieces = [(Range(bounds[number], bounds[number + 1]), False)]
+    rows, tally, interruptions = Spool(), Tally(), 0
+    while pieces:
+        piece, too_long = pieces.pop()
+        try:
+            with context.source.snapshot() as snapshot:
+                if (item := _as_loaded(context, snapshot, record, load)) is None:
+                    return None
+                if too_long and (middle := snapshot.middle(item.table, piece)):
+                    pieces += [(Range(middle, piece.high), False), (Range(piece.low, middle), False)]
+                    continue
+                reader = Reader(context, snapshot, item, load.layout)
+                rows.absorb(reader.whole(piece))
+                tally.add(reader.conformer.tally)
+        except GaveWay:
+            if (interruptions := interruptions + 1) > MAX_INTERRUPTIONS:
+                raise
+            pieces.append((piece, True))
+    return RangeResult(context.target.stage(load.handle, load.layout, number, rows), rows.rows, tally)
+
+
+def _as_loaded(context: Context, snapshot: Snapshot, record: Record, load: Load) -> Item | None:
+    """The table, unless its columns or its values have been altered since the load began."""
+    tables = snapshot.describe([load.table], {load.table.id: load.table})
+    item = context.item(record, tables[0], record.lineage) if tables else None
+    if item is None or item.wanted.problem or _bare(item.table) != _bare(load.table):
+        return None
+    excluded = item.wanted.excluded
+    notes = context.source.doubts(load.table, item.table)
+    altered = any(note.column not in excluded for note in notes)
+    return None if altered or any(slot.source in excluded for slot in load.layout.fed) else item
 
 
 def clear_litter(context: Context, book: Book) -> None:

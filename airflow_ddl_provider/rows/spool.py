@@ -38,6 +38,14 @@ class Spool:
         offset = self._file.seek(0, 2)
         self._spilled.append((batch.schema, offset, self._file.write(batch.serialize())))
 
+    def absorb(self, other: Spool) -> None:
+        """Take over another's batches, leaving it empty."""
+        if not self.rows:
+            self.__dict__, other.__dict__ = other.__dict__, self.__dict__
+        for batch in other:
+            self.add(batch)
+        other.clear()
+
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         yield from self._held
         for schema, offset, length in self._spilled:

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_ddl_provider.drivers import Endpoint
-from airflow_ddl_provider.model.errors import Problem
+from airflow_ddl_provider.model.errors import Problem, Retry
 from airflow_ddl_provider.model.schema import Column, Doubt, Table
 from airflow_ddl_provider.model.subscription import Subscription
 
@@ -19,6 +19,10 @@ Position = dict[str, Any]
 """A place in the log, with whatever proves that the log is still the same one. JSON, read by the source alone."""
 
 Bound = tuple[str, ...]
+
+
+class GaveWay(Retry):
+    """A read was ended so that a migration could go ahead. A shorter one might have finished."""
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,10 @@ class Snapshot(ABC):
     def split(self, table: Table, size: Size, pieces: int) -> list[Bound]:
         """Rising keys that cut a table whose keys are logged into about so many ranges."""
         return []
+
+    def middle(self, table: Table, range_: Range) -> Bound | None:
+        """A key that cuts a range about in half, if one can be found quickly."""
+        return None
 
     def changes(self, position: Position, watched: Sequence[tuple[Table, Table]]) -> Iterator[Piece]:
         """What the transactions that this snapshot is the first to see did to the tables, each given as it was last

@@ -2,6 +2,7 @@
 
 import pytest
 
+from airflow_ddl_provider import Policy
 from tests.policy.helpers import change, events, loads, start, state
 
 
@@ -74,3 +75,29 @@ def test_qualifiers_of_datetimes_and_intervals_are_never_lost(pg):
     pg.assert_equal()
     types = [column.type for column in pg.target.describe("t")]
     assert types == ["integer", "timestamp(3) without time zone", "interval day to second(4)"]
+
+
+def test_an_idle_cycle_makes_the_same_queries_for_any_number_of_tables_and_commits_nothing(lake):
+    lake.sql(f"ALTER ROLE {lake.source.role} SET log_statement = 'all'")
+    log = lake.source.server._folder / "log"
+
+    def queries_of_an_idle_cycle(*tables):
+        start(lake, *tables)
+        before, version = log.stat().st_size, lake.target.table("t0").metadata_location
+        assert lake.sync() == []
+        assert lake.target.table("t0").metadata_location == version
+        lines = log.read_bytes()[before:].decode().splitlines()
+        # The watch for migrations that wait for us goes by the clock, on a connection of its own.
+        watchers = {line.split()[3] for line in lines if "pg_blocking_pids" in line}
+        return sum("LOG:" in line and line.split()[3] not in watchers for line in lines)
+
+    assert queries_of_an_idle_cycle("t0") == queries_of_an_idle_cycle(*(f"t{n}" for n in range(1, 30))) > 0
+
+
+def test_the_cycle_goes_on_while_any_table_can_and_ends_with_nothing_to_do_when_none_can(pg):
+    start(pg, "t", "other", policy=Policy(incompatible="error"))
+    pg.sql("ALTER TABLE t DROP CONSTRAINT t_pkey; DELETE FROM other WHERE id = 1")
+    assert [commit.table for commit in pg.sync()] == ["public.other"]
+    pg.sql("ALTER TABLE other DROP CONSTRAINT other_pkey; DELETE FROM other")
+    assert pg.sync() == []
+    assert set(pg.states().values()) == {"error"}

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from airflow_ddl_provider.model.errors import Retry
+
 one_target = pytest.mark.parametrize("target_kind", ["sqlite"])
 
 
@@ -169,3 +171,59 @@ def test_one_transaction_updates_a_hundred_thousand_composite_keys(world):
     world.sql("UPDATE t SET v = 1")
     world.sync()
     world.assert_equal()
+
+
+@pytest.mark.slow
+def test_an_asynchronous_commit_is_not_missed_and_a_promotion_is_noticed(make_world):
+    world = make_world(target="sqlite", settings={"postgres": {"synchronous_commit": "off", "wal_writer_delay": "10s"}})
+    start(world)
+    world.sql("INSERT INTO t VALUES (1)")
+    world.sync()
+    world.assert_equal()
+    server = world.source.server
+    server.stop()
+    (server._folder / "data" / "standby.signal").touch()
+    server.start()
+    world.source.reconnect()
+    world.sql("SELECT pg_promote()")
+    world.sync()
+    world.assert_equal()
+    assert any("restored or promoted" in event.message for event in world.hook.events())
+
+
+@one_target
+@pytest.mark.parametrize("setting", ["client_encoding = LATIN1", "quote_all_identifiers = on", "search_path = public"])
+def test_the_settings_of_the_role_change_nothing(world, setting):
+    world.sql("CREATE TABLE t (id text PRIMARY KEY, n int, r regclass); INSERT INTO t VALUES ('é表', 1, 't')")
+    world.sql(f"ALTER ROLE {world.source.role} SET {setting}")
+    world.sync()
+    world.sql("UPDATE t SET n = 2")
+    world.sync()
+    world.assert_equal()
+
+
+@one_target
+def test_a_slot_that_someone_else_is_reading_is_waited_for(world):
+    start(world)
+    [slot], server = world.source.slots(), world.source.server
+    with server.connect(world.source.database, replication="database") as reader:
+        reader.pgconn.send_query(f"START_REPLICATION SLOT {slot} LOGICAL 0/0".encode())
+        wait_until(lambda: world.sql("SELECT 1 FROM pg_replication_slots WHERE active AND slot_name = %s", [slot]))
+        world.sql("INSERT INTO t VALUES (1)")
+        with pytest.raises(Retry, match="is active"):
+            world.sync()
+        reader.close()
+    wait_until(lambda: not world.sql("SELECT 1 FROM pg_replication_slots WHERE active AND slot_name = %s", [slot]))
+    world.sync()
+    world.assert_equal()
+    assert world.loads() == {"public.t": 1}
+
+
+@pytest.mark.parametrize("target_kind", ["postgres"])
+def test_rows_may_trade_the_values_of_a_unique_index_in_the_target(world):
+    world.sql("CREATE TABLE t (id int PRIMARY KEY, v int, old text); INSERT INTO t VALUES (1, 1, 'a'), (2, 2, 'b')")
+    world.sync()
+    world.target.sql("CREATE UNIQUE INDEX ON t (v)")
+    world.sql("ALTER TABLE t DROP old; UPDATE t SET v = 3 - v; INSERT INTO t VALUES (3, 3)")
+    world.sync()
+    assert world.target.rows("t") == [(1, 2, "a"), (2, 1, "b"), (3, 3, None)]

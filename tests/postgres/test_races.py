@@ -152,3 +152,20 @@ def test_a_transaction_that_logged_the_old_name_of_a_schema_is_not_lost(world):
         world.sync()
     world.sync()
     assert world.target.rows("t") == [(1,)]
+
+
+def test_a_load_finishes_though_a_migration_interrupts_every_long_read(world, monkeypatch):
+    world.sql(TABLES)
+    world.configure(range_megabytes=0.04)
+    rows, comments = reading.Conformer.rows, count()
+
+    def slowly(conformer, batch):
+        if batch.num_rows > 100:
+            world.sql(f"SET LOCAL lock_timeout = '30s'; LOCK t; COMMENT ON TABLE t IS '{next(comments)}'")
+        return rows(conformer, batch)
+
+    monkeypatch.setattr(reading.Conformer, "rows", slowly)
+    world.sync()
+    world.assert_equal()
+    assert next(comments) > 0
+    assert "load_restarted" not in {event.kind for event in world.hook.events()}

@@ -15,7 +15,18 @@ from airflow_ddl_provider.drivers import literal, postgres, quote
 from airflow_ddl_provider.model.errors import Problem, ReloadNeeded, Retry, Trouble
 from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.rows.values import join, string
-from airflow_ddl_provider.sources.base import Bound, Keys, Parts, Piece, Position, Range, Selection, Size, Snapshot
+from airflow_ddl_provider.sources.base import (
+    Bound,
+    GaveWay,
+    Keys,
+    Parts,
+    Piece,
+    Position,
+    Range,
+    Selection,
+    Size,
+    Snapshot,
+)
 from airflow_ddl_provider.sources.postgres import catalog
 from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
 
@@ -95,7 +106,7 @@ class PostgresSnapshot(Snapshot):
 
     def _explained(self, error: psycopg.Error, table: Table, by_key: bool) -> Problem:
         if self.source.gave_way:
-            return Retry(f"We stopped reading {table.full_name} to let a migration at the source go ahead.")
+            return GaveWay(f"We stopped reading {table.full_name} to let a migration at the source go ahead.")
         if postgres.is_passing(error):
             return Retry(f"{table.full_name} cannot be read now: {postgres.describe(error)}.")
         self._require_unchanged(table)
@@ -145,13 +156,22 @@ class PostgresSnapshot(Snapshot):
             return Size(round(rows / share), self._number(f"SELECT sum(pg_table_size(leaf)) {leaves}"))
 
     def split(self, table: Table, size: Size, pieces: int) -> list[Bound]:
+        # Whole pages are sampled, and neighbours on a page are often neighbours in the key: take many of them.
+        share = 50 * pieces * _PAGE_BYTES / max(size.bytes, 1) + 1_000 / max(size.rows, 1)
+        return self._quantiles(table, Range(None, None), share, pieces)
+
+    def middle(self, table: Table, range_: Range) -> Bound | None:
+        share = 2 * _SAMPLE_PAGES * _PAGE_BYTES / max(self.measure(table).bytes, 1)
+        return next(iter(self._quantiles(table, range_, share, 2)), None)
+
+    def _quantiles(self, table: Table, range_: Range, share: float, pieces: int) -> list[Bound]:
         columns = _ordering(table)
         values = ", ".join(_value(table, column) for column in columns)
-        present = " AND ".join(f"t.{quote(column.name)} IS NOT NULL" for column in columns)
-        # Whole pages are sampled, and neighbours on a page are often neighbours in the key: take many of them.
-        share = min(1, 50 * pieces * _PAGE_BYTES / max(size.bytes, 1) + 1_000 / max(size.rows, 1))
+        tests = [f"({_within(table, range_)})", *(f"t.{quote(column.name)} IS NOT NULL" for column in columns)]
         order = ", ".join(str(n + 1) for n in range(len(columns)))
-        query = f"SELECT DISTINCT {values} FROM {_from(table)}{_sample(share)} WHERE {present} ORDER BY {order}"
+        query = (
+            f"SELECT DISTINCT {values} FROM {_from(table)}{_sample(share)} WHERE {' AND '.join(tests)} ORDER BY {order}"
+        )
         with self._reading(table):
             batches = list(postgres.copy_out(self.connection, query, [column.id for column in columns]))
         if not batches:

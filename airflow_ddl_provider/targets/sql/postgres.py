@@ -13,6 +13,7 @@ from airflow_ddl_provider.drivers import literal, postgres, quote
 from airflow_ddl_provider.drivers.postgres_types import type_of
 from airflow_ddl_provider.model.errors import Problem, Retry, Trouble
 from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot
+from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.targets.base import Write, Written
 from airflow_ddl_provider.targets.sql import postgres_ddl
 from airflow_ddl_provider.targets.sql.postgres_ddl import PostgresRules
@@ -156,6 +157,25 @@ class PostgresTarget(PostgresRules, SqlTarget):
 
     def prepare_join(self, table: str, key: Sequence[Slot]) -> None:
         self.execute(f"ANALYZE {table} ({names(key)})" if key else f"ANALYZE {table}")
+
+    def merge(self, table: str, layout: Layout, rows: str | None, deleted: str | None, only: str | None) -> Written:
+        try:
+            with self.connection.transaction():
+                return super().merge(table, layout, rows, deleted, only)
+        except psycopg.errors.UniqueViolation:
+            # Deleting a row that others refer to could cascade.
+            if rows is None or self.query(f"SELECT FROM pg_constraint WHERE confrelid = {literal(table)}::regclass"):
+                raise
+        # Rows that trade values of someone's unique index collide when they are updated one by one.
+        removed = super().merge(table, layout, None, deleted, only).deleted
+        moved, same = self.temporary(f"{OWN_PREFIX}moved", layout.slots), f"({names(layout.key_slots, 't.')})"
+        values = ", ".join(f"{'r' if slot.source else 't'}.{quote(slot.name)}" for slot in layout.slots)
+        updated = self.execute(
+            f"WITH old AS (DELETE FROM {table} t USING {rows} r WHERE {same} = ({names(layout.key_slots, 'r.')}) "
+            f"AND {self.differs(layout.fed)} RETURNING {values}) INSERT INTO {moved} SELECT * FROM old"
+        )
+        self.execute(f"INSERT INTO {table} ({names(layout.slots)}) OVERRIDING SYSTEM VALUE SELECT * FROM {moved}")
+        return Written(updated + super().merge(table, layout, rows, None, None).written, removed)
 
     def differs(self, slots: Sequence[Slot]) -> str:
         # Compares the stored bytes: json and point have no equality, and 1.0 equals 1.00.
