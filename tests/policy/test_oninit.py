@@ -1,5 +1,7 @@
 """Oninit Log Ripper's schema safety. Its archive is in test_archive.py."""
 
+import re
+
 import pytest
 
 from airflow_ddl_provider import Policy
@@ -88,8 +90,8 @@ def test_an_idle_cycle_makes_the_same_queries_for_any_number_of_tables_and_commi
         assert lake.target.table("t0").metadata_location == version
         lines = log.read_bytes()[before:].decode().splitlines()
         # The watch for migrations that wait for us goes by the clock, on a connection of its own.
-        watchers = {line.split()[3] for line in lines if "pg_blocking_pids" in line}
-        return sum("LOG:" in line and line.split()[3] not in watchers for line in lines)
+        readers = {line.split()[3] for line in lines if re.search("LOG:.*(pg_current_snapshot|pg_logical_)", line)}
+        return sum("LOG:" in line and line.split()[3] in readers for line in lines)
 
     assert queries_of_an_idle_cycle("t0") == queries_of_an_idle_cycle(*(f"t{n}" for n in range(1, 30))) > 0
 
