@@ -99,7 +99,7 @@ class Session:
     def batches(self, query: str, columns: Sequence[tuple[str, str, Type]]) -> Iterator[pa.RecordBatch]:
         """The rows of a query of `selected` columns as batches of text. Each column is (label, name, type)."""
         self._send(query)
-        result, size, finished = self.raw.use_result(), 16, False
+        result, size = self.raw.use_result(), 16
         unbounded = any(type_.kind in (Kind.TEXT, Kind.BYTES) and not type_.size for *_, type_ in columns)
         try:
             while rows := result.fetch_row(size):
@@ -107,12 +107,9 @@ class Session:
                 batch = pa.record_batch({label: _texts(values, name, type_) for (label, name, type_), values in cells})
                 size = max(1, min(size * 8, 2_000 if unbounded else 20_000, len(rows) * BATCH_BYTES // batch.nbytes))
                 yield batch
-            finished = True
         finally:
-            if not finished:
-                # The result must go first: freeing it speaks to the connection.
-                del result
-                self.close()
+            # Freeing it reads the rows that are left, so that the session can go on.
+            del result
 
 
 def raw_connection(endpoint: Endpoint) -> Any:

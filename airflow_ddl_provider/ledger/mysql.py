@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
@@ -18,6 +19,8 @@ from airflow_ddl_provider.ledger.database import Database
 from airflow_ddl_provider.ledger.tables import VERSION_TABLE, metadata
 from airflow_ddl_provider.model.errors import Retry, SetupError
 
+_SILENCE_SECONDS = 300
+
 
 class _Compiler(MySQLDDLCompiler):
     def post_create_table(self, table: sa.Table) -> str:
@@ -29,6 +32,13 @@ def _count_matches(connection: sa.Connection, cursor: Any, *_: object) -> None:
     """The ledger asks whether an UPDATE found its row. The hook's connection would say whether it changed it."""
     if matched := re.match(r"\D*(\d+)", cursor.connection.info() or ""):
         cursor.rowcount = int(matched[1])
+
+
+def _keep_alive(session: mysql.Session, released: threading.Event) -> None:
+    # If the session is lost, the ledger's own fence stops this holder once there is another.
+    with suppress(mysql.Error):
+        while not released.wait(_SILENCE_SECONDS / 10):
+            session.execute("DO 1")
 
 
 class MysqlDatabase(Database):
@@ -61,15 +71,20 @@ class MysqlDatabase(Database):
         key = hashlib.sha256(f"airflow-ddl-provider/{self.endpoint.fields['schema']}/{name}".encode()).hexdigest()
         with closing(mysql.Session(self.endpoint)) as session:
             try:
-                # The session is idle for as long as the cycle runs.
-                session.execute("SET wait_timeout = 86400")
+                # So the server notices a holder whose machine has vanished.
+                session.execute(f"SET wait_timeout = {_SILENCE_SECONDS}")
                 [(held,)] = session.query(f"SELECT GET_LOCK('{key}', {math.ceil(wait)})")
             except mysql.Error as error:
                 raise Retry(f"The ledger cannot be used now: {mysql.describe(error)}.") from None
             if held != "1":
                 raise TimeoutError(name)
+            released = threading.Event()
+            pulse = threading.Thread(target=_keep_alive, args=(session, released), daemon=True)
+            pulse.start()
             try:
                 yield
             finally:
+                released.set()
+                pulse.join()
                 with suppress(mysql.Error):
                     session.execute(f"DO RELEASE_LOCK('{key}')")

@@ -21,7 +21,7 @@ def as_sql(samples):
 
 def load_and_follow(world, columns):
     definitions = ", ".join(f"c{n} {type_} NULL" for n, type_ in enumerate(columns))
-    world.sql(f"CREATE TABLE t ({'id int PRIMARY KEY, ' + definitions})")
+    world.sql(f"CREATE TABLE t (id int PRIMARY KEY, {definitions})")
     insert(world, columns, first_id=0)
     world.sync()
     world.assert_equal()
@@ -35,9 +35,9 @@ def load_and_follow(world, columns):
 
 @EVERY_TARGET
 def test_values_arrive_whole(world, monkeypatch):
-    # The key comes last, so that every other value must be stepped over to reach it.
     load_and_follow(world, as_sql(ALL_SAMPLES))
-    world.sql("ALTER TABLE t MODIFY id int NOT NULL AFTER " + f"c{len(ALL_SAMPLES) - 1}")
+    # With the key last, every other value in the log must be stepped over to reach it.
+    world.sql(f"ALTER TABLE t MODIFY id int NOT NULL AFTER c{len(ALL_SAMPLES) - 1}")
     world.sql("UPDATE t SET id = id + 1000")
     monkeypatch.delattr(Reader, "whole")
     world.sync()
@@ -123,7 +123,15 @@ def test_postgres_values_arrive_whole_in_mysql(make_world, group):
     world = make_world(source="postgres", target="mysql")
     world.sql(SETUP)
     samples = {type_: [t for t in texts if fits_mysql(type_, t)] for type_, texts in POSTGRES_SAMPLES[group].items()}
+    samples.pop("numeric(38,38)", None)
     load_and_follow(world, with_arrays(samples))
+
+
+def test_a_decimal_that_is_too_fine_for_mysql_arrives_as_text(make_world):
+    world = make_world(source="postgres", target="mysql")
+    world.sql("CREATE TABLE t (id int PRIMARY KEY, v numeric(38,38)); INSERT INTO t VALUES (1, 1e-38)")
+    world.sync()
+    assert world.target.rows("t", "v") == [(f"0.{'0' * 37}1",)]
 
 
 def test_a_value_that_mysql_cannot_hold_is_refused_and_the_remedy_works(make_world):

@@ -126,9 +126,8 @@ class MysqlSource(MysqlDatabase, Source):
         """)
 
     def kinds(self, column, cells):
-        # TIME runs to 838 hours, and decimals are longer than Iceberg's.
-        too_long = column.kind == "decimal" and int(re.search(r"\d+", column.type)[0]) > 38
-        return {"text", column.kind} if too_long else {"text" if column.kind == "time" else column.kind}
+        # TIME runs to 838 hours.
+        return {"text" if column.kind == "time" else column.kind}
 
     def value(self, cell, kind):
         return float(_shortest(cell)) if isinstance(cell, Single) and kind == "double" else super().value(cell, kind)
@@ -144,10 +143,10 @@ class MysqlTarget(MysqlDatabase, Target):
 
     def read(self, table):
         kinds = [column.kind for column in self.describe(table)]
-        return [
-            tuple(None if cell is None else self.value(cell, kind) for cell, kind in zip(row, kinds, strict=True))
-            for row in self.cells(table)
-        ]
+        return [tuple(map(self._plain, row, kinds)) for row in self.cells(table)]
+
+    def _plain(self, cell, kind):
+        return None if cell is None else _trimmed(cell) if kind == "time" else self.value(cell, kind)
 
     def kind_for(self, kind):
         return {"boolean": "integer", "uuid": "text", "timestamptz": "timestamp"}.get(kind, kind)
@@ -176,6 +175,8 @@ def _is_a_role(name):
 
 
 def _kind(spelling, base):
+    if base == "decimal" and int(re.search(r"\d+", spelling)[0]) > 38:
+        return "text"  # As for PostgreSQL, since Iceberg has no such decimal.
     return "decimal" if re.match(r"bigint.* unsigned|bit\(64\)", spelling) else KINDS.get(base, "text")
 
 
@@ -195,9 +196,13 @@ def _cell(cell, column):
         return Single(cell)
     if column.kind == "decimal":
         return re.sub(r"^0+(?=\d)", "", cell)
-    if column.kind in ("timestamp", "timestamptz") and "." in cell:
-        cell = cell.rstrip("0").rstrip(".")
+    if column.kind in ("timestamp", "timestamptz"):
+        cell = _trimmed(cell)
     return cell + "+00" if column.kind == "timestamptz" else cell
+
+
+def _trimmed(moment):
+    return moment.rstrip("0").rstrip(".") if "." in moment else moment
 
 
 def _single(text):

@@ -195,6 +195,15 @@ class MariadbServer(Server):
             **options,
         )
 
+    def add_certificate(self):
+        """Makes it offer TLS from its next start, and gives the path of its self-signed certificate."""
+        files = {"ssl_key": self._folder / "key.pem", "ssl_cert": self._folder / "certificate.pem"}
+        options = ["-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={self.host}"]
+        command = ["openssl", "req", *options, "-keyout", files["ssl_key"], "-out", files["ssl_cert"]]
+        subprocess.run(command, check=True, capture_output=True, cwd=self._folder, **_account())
+        self.settings |= files
+        return files["ssl_cert"]
+
     def _command(self, data):
         files = {"datadir": data, "socket": self._folder / "socket", "init_file": self._folder / "init.sql"}
         settings = self.settings | files | {"port": self.port, "tmpdir": self._folder}

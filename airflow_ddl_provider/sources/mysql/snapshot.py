@@ -99,7 +99,7 @@ class MysqlSnapshot(Snapshot):
         if window:
             window.catch_up(self.source.side)
             parents = [tuple(cause[:2]) for t in self._described.values() for cause in t.facts.get("causes", ())]
-            if window.named_later([*map(name_of, matched), *seen, *(name for name in parents if name[1])]):
+            if window.reshaped_later([*map(name_of, matched), *seen, *(name for name in parents if name[1])]):
                 raise Retry("The source's tables were altered while their definitions were being read.")
         return [*tables, *(replace(table, columns=()) for table in hidden)]
 
@@ -153,7 +153,7 @@ class MysqlSnapshot(Snapshot):
         with self.source.errors():
             if self._window:
                 self._window.catch_up(self.source.side)
-                changed = self._window.named_later([name_of(table)])
+                changed = self._window.named_later(name_of(table))
             else:
                 now = self._afresh(table, table)
                 changed = now is None or now.shape().columns != table.shape().columns

@@ -172,6 +172,8 @@ def _column(clause: Tokens) -> str:
 
 
 def _add(clause: Tokens, alteration: Alteration) -> None:
+    if "PRIMARY" in clause.words:
+        raise ValueError("a primary key turns NULLs into zeros")
     clause.take("COLUMN")
     clause.take("IF NOT EXISTS")
     for part in clause.bracketed() if clause.next == "(" else [clause]:

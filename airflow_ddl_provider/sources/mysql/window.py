@@ -149,13 +149,16 @@ class Window:
                     self._note_later(event)
             self._log_end = end
 
-    def named_later(self, names: Iterable[Name]) -> bool:
-        folded = set(map(self.fold, names))
-        schemas = {schema for schema, _ in folded}
+    def named_later(self, name: Name) -> bool:
+        name = self.fold(name)
         return any(
-            self.fold((effect.dropped_schema or "", ""))[0] in schemas or folded & set(map(self.fold, effect.tables))
-            for effect in self._later
+            name in map(self.fold, [*effect.tables, (effect.dropped_schema or "", name[1])]) for effect in self._later
         )
+
+    def reshaped_later(self, names: Iterable[Name]) -> bool:
+        """Whether the catalog may show these tables or their columns under names that the history has not reached."""
+        reshaping = (effect for effect in self._later if effect.alteration or effect.renames)
+        return not set(map(self.fold, names)).isdisjoint(self.fold(name) for e in reshaping for name in e.tables)
 
     def next_position(self, ids: dict[Name, str]) -> Position:
         return {

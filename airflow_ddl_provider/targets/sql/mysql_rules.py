@@ -34,6 +34,9 @@ class MysqlRules(Target):
         return held
 
     def promotes(self, old: Type, new: Type) -> bool:
+        if (room := _range(new)) is not None:
+            held = _range(old)
+            return held is not None and room.start <= held.start and held.stop <= room.stop
         if old.native == new.native or (old.kind == new.kind and widens(old, new)):
             return True
         if old.kind == new.kind == Kind.DECIMAL and old.size and new.size:
@@ -70,6 +73,13 @@ class MysqlRules(Target):
             case Kind.BYTES if type_.size:
                 return refusing(texts, pc.greater(pc.binary_length(texts), 2 + 2 * type_.size))
         return _moments(texts, type_.kind) if type_.kind in MOMENTS else Converted(texts)
+
+
+def _range(type_: Type) -> range | None:
+    """The values of an integer type."""
+    if (bits := mysql.INTEGER_BITS.get(mysql.base_of(type_.native or ""))) is None:
+        return None
+    return range(2**bits) if "unsigned" in (type_.native or "") else range(-(2 ** (bits - 1)), 2 ** (bits - 1))
 
 
 def _moments(texts: pa.Array, kind: Kind) -> Converted:

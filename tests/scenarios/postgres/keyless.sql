@@ -1,4 +1,5 @@
 -- With no key and no replica identity, the application's updates must still succeed, and reach the target.
+-- on mysql: subscribe overrides={"public.log": TableOptions(types={"n": "text"})}
 CREATE TABLE log (msg text, detail json, n double precision);
 INSERT INTO log VALUES ('a', '{}', 'NaN'), ('a', '{}', 'NaN'), ('a', '{}', 'NaN'), (NULL, NULL, NULL), ('', NULL, NULL);
 -- sync

@@ -9,7 +9,8 @@ ALTER TABLE t ALTER s TYPE text, ALTER d TYPE numeric(12, 2); INSERT INTO t (id,
 -- The stored bytes stay as they are, and yet each of these changes what they mean or how they print.
 ALTER TABLE t ALTER at TYPE timestamptz;
 -- sync
--- rows t(at): '2024-02-29 12:00:00+00', None, None
+-- on iceberg, postgres, sqlite: rows t(at): '2024-02-29 12:00:00+00', None, None
+-- on mysql: rows t(at): '2024-02-29 12:00:00', None, None
 ALTER TABLE t ALTER net TYPE inet;
 -- sync
 -- rows t(net): '10.1.2.3', None, None
