@@ -166,7 +166,7 @@ def _unhindered(
     reshape = replace(reshape, fills={} if reread else outcome.fills)
     statements = tuple(abilities.statements(reshape))
     if drift.stamp is None:
-        action, cause = Action.LOAD, "It has not been loaded yet."
+        action, cause = Action.LOAD, "This is its first load."
     elif causes:
         action, cause = Action.RELOAD, _sentence(causes)
     elif changes or statements or reread:

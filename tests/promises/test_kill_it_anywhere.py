@@ -39,7 +39,7 @@ def assert_whole(world):
 def test_a_kill_at_each_point_loses_nothing_and_causes_no_further_reload(world, work):
     open_accounts(world)
     world.sync()
-    world.configure(range_megabytes=0.04)
+    world.configure(range_megabytes=0.025)
     killed_at = set()
     for number in count(1):
         before = world.loads()["public.accounts"]
@@ -62,7 +62,7 @@ def test_a_kill_at_each_point_loses_nothing_and_causes_no_further_reload(world, 
 @pytest.mark.parametrize("point", ["after Slot.start", "after Target.stage", "after Target.commit"])
 def test_a_kill_in_the_first_load(world, point):
     open_accounts(world)
-    world.configure(range_megabytes=0.04)
+    world.configure(range_megabytes=0.025)
     assert Worker(world, at=point).join()
     world.sql(transfer(1))
     world.sync()
@@ -104,7 +104,7 @@ def test_a_frozen_worker_that_wakes_after_its_lease_has_passed_on_changes_nothin
 def test_money_is_conserved_under_writers_kills_and_overlapping_runs(world):
     open_accounts(world)
     world.sync()
-    world.configure(range_megabytes=0.04)
+    world.configure(range_megabytes=0.025)
     chance, stop = random.Random(7), threading.Event()
 
     def write():
