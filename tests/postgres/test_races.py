@@ -169,3 +169,13 @@ def test_a_load_finishes_though_a_migration_interrupts_every_long_read(world, mo
     world.assert_equal()
     assert next(comments) > 0
     assert "load_restarted" not in {event.kind for event in world.hook.events()}
+
+
+def test_two_equal_keys_in_two_queries_give_their_row_once(make_world, monkeypatch, target_kind):
+    world = make_world(target="iceberg")
+    monkeypatch.setattr(reading, "KEYS_PER_QUERY", 1)
+    world.sql("CREATE EXTENSION citext; CREATE TABLE t (id citext PRIMARY KEY); INSERT INTO t VALUES ('a')")
+    world.sync()
+    world.sql("UPDATE t SET id = 'A'")
+    world.sync()
+    assert world.target.rows("t") == [("A",)]
