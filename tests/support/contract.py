@@ -7,6 +7,7 @@ the text that PostgreSQL prints for them, and a NaN is "NaN".
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass
+from types import MappingProxyType
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Database(ABC):
     schema: str
     #: The Airflow connection that reaches it, in its JSON form.
     connection: dict
+    #: Arguments of Subscription that every subscription of this database needs.
+    settings = MappingProxyType({})
 
     def qualify(self, table):
         return table if "." in table else f"{self.schema}.{table}"

@@ -49,6 +49,7 @@ class World(ExitStack):
 
     def subscribe(self, **settings):
         """Sets the subscription, from arguments of Subscription. The default is every table of the default schema."""
+        settings = {**self.source.settings, **self.target.settings, **settings}
         self._settings = {
             "name": self.name,
             "source_conn_id": f"{self.name}_source",
