@@ -18,7 +18,8 @@ _QUERIES = {
     r"\bCHAR\((?=T\.|CAST)": "stand_in.chars(",
     r", JIS\)": ")",
     r"\bCURRENT TIMESTAMP\b": "LOCALTIMESTAMP",
-    r"^SET (?:CURRENT LOCK TIMEOUT|LOCK MODE TO WAIT) (\d+)": r"SET lock_timeout = '\1s'",
+    # A tenth of the time, to keep the tests short.
+    r"^SET (?:CURRENT LOCK TIMEOUT|LOCK MODE TO WAIT) (\d+)": r"SET lock_timeout = '\g<1>00ms'",
     r"^CALL SYSPROC.ADMIN_CMD\('REORG TABLE (.*)'\)": (
         r"UPDATE stand_in.tables SET needs_reorg = false WHERE oid = '\1'::regclass"
     ),
@@ -68,6 +69,11 @@ class Cursor:
 
     def __getattr__(self, name):
         return getattr(self._cursor, name)
+
+    @property
+    def description(self):
+        columns = self._cursor.description
+        return columns and [(column.name, frozenset([column.type_display.upper()]), *[None] * 5) for column in columns]
 
     def execute(self, statement, parameters=()):
         self._run(self._cursor.execute, statement, tuple(parameters))

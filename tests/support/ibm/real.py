@@ -60,7 +60,7 @@ class RealDatabase(Database):
             statements = re.sub(
                 r"'[^']*'|\b([a-z]+)\b", lambda word: quote(word[1]) if word[1] else word[0], statements
             )
-            statements = re.sub(r"\b(TABLE|INTO|FROM|UPDATE) ", rf"\1 {quote(self.schema)}.", statements)
+        statements = re.sub(r"\b(TABLE|INTO|FROM|UPDATE) ", rf"\1 {quote(self.schema)}.", statements)
         rows = self._run(statements, parameters or ())
         if self.platform == "luw" and (found := re.match(r"ALTER TABLE (\S+) DROP COLUMN", statements)):
             self._run(f"CALL SYSPROC.ADMIN_CMD('REORG TABLE {found[1]}')")
@@ -77,11 +77,11 @@ class RealDatabase(Database):
     def describe(self, table):
         if self.qualify(table) not in self.tables():
             return []
-        rows = self.cells(table)
+        self.cells(table)
         columns = []
-        for position, (name, *_, nullable) in enumerate(self._description):
-            types = {type(row[position]) for row in rows} - {type(None)}
-            kind = "unknown" if not types else "integer" if types == {int} else "text"
+        for name, code, *_, nullable in self._description:
+            # ibm_db gives a set of type names, and pyodbc a class.
+            kind = "integer" if "INT" in str(code).upper() else "text"
             columns.append(Column(name, kind, kind, nullable is None or bool(nullable), (table, name)))
         return columns
 
@@ -100,7 +100,7 @@ class RealSource(RealDatabase, Source):
     settings = MappingProxyType({"capture": "compare"})
 
     def kinds(self, column, cells):
-        return {"integer", "text"} if column.kind == "unknown" else {column.kind}
+        return {column.kind}
 
     def value(self, cell, kind):
         return cell
