@@ -36,10 +36,10 @@ def check_log(context: Context, book: Book) -> None:
 
 def open_log(context: Context, book: Book) -> None:
     """Must come before the snapshot."""
-    had_log = book.header.position is not None
+    old = book.header.position
     check_log(context, book)
-    if had_log and not context.uses_log and context.source.has_log:
-        context.source.drop_log()
+    if old is not None and book.header.position is None and context.source.has_log:
+        context.source.abandon(old)
     if context.uses_log and book.header.position is None:
         book.flush()
         book.header.position = context.source.start_log()

@@ -227,3 +227,34 @@ def test_rows_may_trade_the_values_of_a_unique_index_in_the_target(world):
     world.sql("ALTER TABLE t DROP old; UPDATE t SET v = 3 - v; INSERT INTO t VALUES (3, 3)")
     world.sync()
     assert world.target.rows("t") == [(1, 2, "a"), (2, 1, "b"), (3, 3, None)]
+
+
+@one_target
+@pytest.mark.parametrize("encoding", ["WIN1252", "SQL_ASCII"])
+def test_in_another_encoding_keys_are_followed_and_an_odd_byte_stops_no_other_table(world, encoding):
+    database = world.source.database
+    world.sql("UPDATE pg_database SET encoding = pg_char_to_encoding(%s) WHERE datname = %s", [encoding, database])
+    with world.source.server.connect(database, client_encoding="UTF8") as application:
+        application.execute('CREATE TABLE odd (k text PRIMARY KEY); CREATE TABLE "é" ("clé" text PRIMARY KEY, v int)')
+        application.execute("""INSERT INTO "é" VALUES ('œuf', 1)""")
+        world.hook.sync()
+        application.execute("""INSERT INTO odd VALUES (E'caf\\x81'); UPDATE "é" SET v = 2""")
+        world.hook.sync()
+        assert world.target.rows("é") == [("œuf", 2)]
+        assert world.states() == {"public.odd": "error", "public.é": "active"}
+        application.execute("DELETE FROM odd")
+        world.hook.sync()
+    assert world.states()["public.odd"] == "active"
+    assert world.loads()["public.é"] == 1
+
+
+@one_target
+def test_no_slot_is_left_behind_by_a_move_to_another_database_or_to_comparing(world, make_world):
+    other = make_world(target="sqlite")
+    start(world)
+    world.change_connection("source", **other.source.connection)
+    world.sync()
+    assert (len(world.source.slots()), len(other.source.slots())) == (0, 1)
+    world.subscribe(capture="compare")
+    world.sync()
+    assert not other.source.slots()

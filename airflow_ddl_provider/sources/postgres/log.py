@@ -10,12 +10,16 @@ from enum import Enum, auto
 import psycopg
 import pyarrow as pa
 
+from airflow_ddl_provider.drivers.postgres import describe
 from airflow_ddl_provider.model.errors import Retry
 from airflow_ddl_provider.model.schema import Doubt, Table
 from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.sources.base import Note, Piece, Position
 from airflow_ddl_provider.sources.postgres import decoding, fingerprint
+from airflow_ddl_provider.sources.postgres.encoding import Encoding
 from airflow_ddl_provider.sources.postgres.slot import PEEK_FAILURES, TEMP_FILE_LIMIT, Slot
+
+Watched = Sequence[tuple[Table, Table]]
 
 PIECE_ENTRIES = 250_000
 """The server gathers a whole peek in temporary files before it sends any of it."""
@@ -50,11 +54,12 @@ class Watch:
 
     before: Table
     table: Table
+    encoding: Encoding
     keys: list[decoding.Key] = field(default_factory=list)
     notes: set[Note] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.columns = [column.name.encode() for column in self.table.key_columns]
+        self.columns = [self.encoding.logged(column.name) for column in self.table.key_columns]
         self.instead: Note | None = None
         """What any entry means, if its key is of no use."""
         if not self.table.keys_logged:
@@ -76,7 +81,10 @@ class Watch:
         keys, notes = None, list(self.notes)
         if self.keys:
             columns = zip(*dict.fromkeys(self.keys), strict=True)
-            keys = pa.table({str(n): pa.array(values, STRING) for n, values in enumerate(columns)})
+            try:
+                keys = pa.table({str(n): pa.array(self.encoding.utf8(v), STRING) for n, v in enumerate(columns)})
+            except ValueError:
+                notes.append(_UNREADABLE)
         self.keys, self.notes = [], set()
         return keys, notes
 
@@ -90,14 +98,14 @@ class Mark(Enum):
 class LogReader(ABC):
     """Each transaction is read once: in the cycle whose snapshot is the first to see it."""
 
-    def __init__(self, slot: Slot, snapshot: str, position: Position, watched: Sequence[tuple[Table, Table]]) -> None:
+    def __init__(self, slot: Slot, snapshot: str, position: Position, watched: Watched, encoding: Encoding) -> None:
         self.slot = slot
         self.snapshot = snapshot
         self.now = Visibility.parse(snapshot)
         self.earlier = Visibility.parse(position["seen"]) if position["seen"] else None
         self.marker = slot.mark()
         self.position: Position = position | {"marker": vars(self.marker)}
-        self.watches = [Watch(before, table) for before, table in watched]
+        self.watches = [Watch(before, table, encoding) for before, table in watched]
         self.blocked = False
         """A transaction that the snapshot cannot see has been met. The position must stay before it."""
 
@@ -122,7 +130,7 @@ class LogReader(ABC):
                 if limit is None or limit == 1 or error.sqlstate != TEMP_FILE_LIMIT:
                     self.slot.drop()
                     raise Retry(
-                        f"The source cannot decode its own log ({error.diag.message_primary}), so we left it behind.",
+                        f"The source cannot decode its own log ({describe(error)}), so we left it behind.",
                         "Every table will be reloaded.",
                     ) from None
                 limit = max(1, limit // 20)

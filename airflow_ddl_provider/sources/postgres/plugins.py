@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 
-from airflow_ddl_provider.model.schema import Table
+from airflow_ddl_provider.drivers.postgres import Connection
 from airflow_ddl_provider.sources.base import Position
 from airflow_ddl_provider.sources.postgres import decoding, fingerprint, pgoutput
-from airflow_ddl_provider.sources.postgres.log import LogReader, Mark, Watch
+from airflow_ddl_provider.sources.postgres.encoding import Encoding
+from airflow_ddl_provider.sources.postgres.log import LogReader, Mark, Watch, Watched
 from airflow_ddl_provider.sources.postgres.slot import Slot
-
-Watched = Sequence[tuple[Table, Table]]
 
 _MARKS = {b"BEGIN": Mark.BEGIN, b"COMMIT": Mark.BETWEEN, b"message: transactional: 0": Mark.BETWEEN}
 
@@ -19,8 +17,9 @@ _MARKS = {b"BEGIN": Mark.BEGIN, b"COMMIT": Mark.BETWEEN, b"message: transactiona
 class TestDecodingReader(LogReader):
     """Entries name tables as they were at the time."""
 
-    def __init__(self, slot: Slot, snapshot: str, position: Position, watched: Watched) -> None:
-        super().__init__(slot, snapshot, position, watched)
+    def __init__(self, slot: Slot, snapshot: str, position: Position, watched: Watched, idle: Connection) -> None:
+        encoding = Encoding(idle)
+        super().__init__(slot, snapshot, position, watched, encoding)
         # Renaming a schema locks no table, so a transaction that is open now may have logged the old name.
         if any(fingerprint.moved(before, table, "schema_xmin") for before, table in watched):
             self.position["loose_until"] = self.marker.xid
@@ -28,17 +27,14 @@ class TestDecodingReader(LogReader):
         self.by_name: dict[tuple[bytes, bytes], list[Watch]] = defaultdict(list)
         for watch in self.watches:
             for leaf in watch.table.facts["leaves"].values():
-                self.by_name[self._name(leaf["schema"].encode(), leaf["name"].encode())].append(watch)
+                self.by_name[self._name(encoding.logged(leaf["schema"]), encoding.logged(leaf["name"]))].append(watch)
         self.routes: dict[tuple[bytes, ...], list[Watch]] = {}
 
     def _name(self, schema: bytes, table: bytes) -> tuple[bytes, bytes]:
         return b"" if self.loose else schema, table
 
     def data(self) -> str:
-        data = "data"
-        if self.slot.connection.info.parameter_status("server_encoding") not in ("UTF8", "SQL_ASCII"):
-            data = "convert(data, getdatabaseencoding(), 'UTF8')"
-        return f"CASE WHEN substr(data, 1, 6) = 'table ' THEN {data} ELSE substr(data, 1, 25) END"
+        return "CASE WHEN substr(data, 1, 6) = 'table ' THEN data ELSE substr(data, 1, 25) END"
 
     def gather(self, entry: bytes, wanted: bool) -> int | Mark | None:
         if (start := decoding.head(entry)) is None:
@@ -56,8 +52,8 @@ class TestDecodingReader(LogReader):
 class PgoutputReader(LogReader):
     """Entries carry the table's OID, and a message before them names its columns."""
 
-    def __init__(self, slot: Slot, snapshot: str, position: Position, watched: Watched) -> None:
-        super().__init__(slot, snapshot, position, watched)
+    def __init__(self, slot: Slot, snapshot: str, position: Position, watched: Watched, idle: Connection) -> None:
+        super().__init__(slot, snapshot, position, watched, Encoding(None))
         self.by_oid: dict[int, list[Watch]] = defaultdict(list)
         for watch in self.watches:
             for oid in watch.table.facts["relations"]:

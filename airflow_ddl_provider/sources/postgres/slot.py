@@ -16,8 +16,9 @@ from airflow_ddl_provider.sources.base import Position
 from airflow_ddl_provider.sources.postgres.publication import Publication
 
 TEMP_FILE_LIMIT = "53400"
-PEEK_FAILURES = (TEMP_FILE_LIMIT, "54000", "42704")
-"""That limit, a value too large to decode, a publication that was missing then: the peek would fail for ever."""
+PEEK_FAILURES = (TEMP_FILE_LIMIT, "54000", "42704", "22P05", "22021")
+"""That limit, a value too large to decode, a publication that was missing then, text that `pgoutput` cannot convert:
+the same peek would fail for ever."""
 
 
 def lsn_text(lsn: int) -> str:
@@ -83,7 +84,11 @@ class Slot:
 
     def lost(self, position: Position) -> str | None:
         if position.get("identity") != self._identity():
-            return "the source is another server or database, or was restored or promoted"
+            cause = "the source is another server or database, or was restored or promoted"
+            old = position["identity"].rpartition("/")[2]
+            return (
+                f"{cause} (if its earlier slot is still on some server, run SELECT pg_drop_replication_slot('{old}'))"
+            )
         if position["reader"] != self._reader():
             return "the subscription's publication is another one"
         if (state := self._state()) is None:
@@ -170,10 +175,19 @@ class Slot:
             f"WHERE slot_name = {literal(self.name)} AND confirmed_flush_lsn < {lsn_text(lsn)}".encode()
         )
 
-    def drop(self) -> None:
+    def drop(self, name: str | None = None) -> None:
         self.connection.execute(
-            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s", (self.name,)
+            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = %s",
+            (name or self.name,),
         )
+
+    def abandon(self, position: Position) -> None:
+        """Drop the slot that a position was in, if it is on this server, in whichever database."""
+        server, _, name = position["identity"].split("/")
+        if self.connection.execute(
+            "SELECT FROM pg_control_system() WHERE system_identifier::text = %s", (server,)
+        ).rowcount:
+            self.drop(name)
 
     def retained_bytes(self) -> int | None:
         found = self.connection.execute(

@@ -76,7 +76,7 @@ class Merge:
         """Live rows, each with its part's index, its position and the image of the columns `by`."""
         for index, part in enumerate(parts):
             for batch in self.files.read(part, slots):
-                yield with_image(batch.append_column(_PART, pa.repeat(index, batch.num_rows)), by)
+                yield with_image(self._filled(batch).append_column(_PART, pa.repeat(index, batch.num_rows)), by)
 
     def _doom(self, parts: Sequence[Part], rows: pa.RecordBatch | None) -> int:
         if rows is None:
@@ -209,8 +209,10 @@ class Merge:
         return Delta(added, [file for file in self.contents.files() if file.file_path not in needed])
 
     def _filled(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Old rows as they are once the new columns have their defaults."""
         for id_, text in self.write.reshape.fills.items():
-            slot = self.layout.slot(id_)
+            if (slot := self.layout.slot(id_)).label not in batch.schema.names:
+                continue
             fill = typed(pa.array([text], STRING), slot.type)
             if fill.misfits is not None:
                 raise Trouble(f"The default of column {slot.name} does not fit {slot.type}.", "Reload the table.")

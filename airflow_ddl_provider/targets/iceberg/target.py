@@ -260,7 +260,6 @@ class IcebergTarget(Target):
                     "Remove them, and purge again.",
                 )
             upkeep.erase_history(table)
-            upkeep.remove_orphans(table.refresh(), (), timedelta(0))
 
     def maintain(self, stamp: Stamp, keep: timedelta, staged: Staged | None) -> str | None:
         place = stamp.layout.place

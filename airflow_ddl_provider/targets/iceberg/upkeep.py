@@ -70,6 +70,12 @@ def expire(table: Table, keep: timedelta) -> int:
 
 def erase_history(table: Table) -> None:
     """Leave only the current snapshot, and its files."""
+    # Orphans go whatever their age. The snapshot that follows voids any compaction that has lost a file by that.
+    remove_orphans(table, (), timedelta(0))
+    commit = Commit(table, files_of(table))
+    commit.add_snapshot(Delta(), Operation.REPLACE)
+    commit.send()
+    table.refresh()
     old = [snapshot for snapshot in table.snapshots() if snapshot.snapshot_id != table.metadata.current_snapshot_id]
     doomed = paths_of(table.io, old) - paths_of(table.io, filter(None, [table.current_snapshot()]))
     commit = Commit(table, files_of(table))
