@@ -165,6 +165,9 @@ class Source(ABC):
     def confirm(self, position: Position) -> None:  # noqa: B027 - not every log is retained for its readers
         """Let the source discard its log up to here."""
 
+    def abandon(self, position: Position) -> None:  # noqa: B027
+        """Remove whatever retains the log for a position that is given up, if it can be reached from here."""
+
     def drop_log(self) -> None:  # noqa: B027
         """Remove whatever retains the log for this subscription."""
 

@@ -78,7 +78,7 @@ class PostgresSnapshot(Snapshot):
     def changes(self, position: Position, watched: Sequence[tuple[Table, Table]]) -> Iterator[Piece]:
         with self.source.errors():
             reader = PgoutputReader if self.publication else TestDecodingReader
-            yield from reader(self.source.slot, self.visible, position, watched).pieces()
+            yield from reader(self.source.slot, self.visible, position, watched, self.connection).pieces()
 
     @contextmanager
     def _reading(self, table: Table, by_key: bool = False) -> Iterator[None]:

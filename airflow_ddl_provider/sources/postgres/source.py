@@ -118,6 +118,10 @@ class PostgresSource(Source):
         with self.errors():
             self.slot.advance(position["lsn"])
 
+    def abandon(self, position: Position) -> None:
+        with self.errors():
+            self.slot.abandon(position)
+
     def drop_log(self) -> None:
         with self.errors():
             self.slot.drop()
