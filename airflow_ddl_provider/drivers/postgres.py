@@ -62,6 +62,15 @@ def connect(endpoint: Endpoint) -> Connection:
     return connection
 
 
+def database_id(connection: Connection) -> str:
+    """The same through every connection to one database, and to its physical copies."""
+    [(id_,)] = connection.execute(
+        "SELECT system_identifier || '/' || d.oid FROM pg_control_system(), pg_database d "
+        "WHERE d.datname = current_database()"
+    )
+    return str(id_)
+
+
 def is_passing(error: psycopg.Error) -> bool:
     """Whether it is a lost connection, a lock, a deadlock, a shutdown or a lack of resources."""
     if error.sqlstate is None:

@@ -34,6 +34,10 @@ def connect(endpoint: Endpoint, mode: str, threads: bool = False) -> sqlite3.Con
     return connection
 
 
+def identity(endpoint: Endpoint) -> str:
+    return str(Path(endpoint.path or "").resolve())
+
+
 def chunks(cursor: sqlite3.Cursor) -> Iterator[list[tuple[Any, ...]]]:
     """Rows in lists of a bounded size, however wide they are."""
     chunk, size = [], 0

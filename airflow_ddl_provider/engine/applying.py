@@ -75,9 +75,10 @@ def prepare(
 def _read(context: Context, book: Book, snapshot: Snapshot, job: Job, ranges: list[RangeResult] | None) -> Commit:
     record, plan, table = job.record, job.plan, job.item.table
     assert plan.reshape is not None
-    stamp = _next_stamp(book, job)
+    stamp = replace(_next_stamp(book, job), database=context.source_identity)
     # After a commit of unknown end, only another commit fences out the writer that may still be at it.
-    same = job.stamp is not None and (stamp.source, stamp.lineage) == (job.stamp.source, job.stamp.lineage)
+    old = job.stamp
+    same = old is not None and (stamp.source, stamp.lineage, stamp.database) == (old.source, old.lineage, old.database)
     optional = plan.action == Action.NONE and same and record.writing is None
     write = Write(job.found, stamp, plan.reshape, optional=optional, fresh=plan.action.loads, scrub=_newly_hidden(job))
     reader = Reader(context, snapshot, job.item, plan.reshape.after)

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_ddl_provider.engine.recasting import recast
 from airflow_ddl_provider.ledger.records import Tally
 from airflow_ddl_provider.model.errors import Trouble
 from airflow_ddl_provider.model.layout import Layout, Slot
 from airflow_ddl_provider.model.schema import Column, Table
-from airflow_ddl_provider.model.types import MOMENTS, TEXT, Kind, Type
-from airflow_ddl_provider.rows.values import NULL, STRING, Converted, cut, hexed, refusing, to_text, typed
+from airflow_ddl_provider.model.types import MOMENTS, TEXT, Kind
+from airflow_ddl_provider.rows.values import NULL, STRING, Converted, cut
 from airflow_ddl_provider.targets.base import Target
 
 _KEY_SHOWN = 100
@@ -46,7 +47,7 @@ class Conformer:
         column, is_key = self._by_id[slot.source or ""], slot.id in self.layout.key
         if slot.type == self.target.holds(column.type, is_key):
             return self.target.encode(texts, slot.type)
-        encoded = self.target.encode(_recast(texts, column.type, slot.type, is_key), slot.type)
+        encoded = self.target.encode(recast(texts, column.type, slot.type, is_key), slot.type)
         lost = pc.and_(texts.is_valid(), encoded.values.is_null())
         return Converted(encoded.values, lost if lost.true_count else None, encoded.infinities)
 
@@ -101,21 +102,3 @@ def describe_row(key: Sequence[Column], values: Sequence[object]) -> str:
 def _count(counts: dict[str, int], slot: Slot, number: int) -> None:
     if number:
         counts[slot.name] = counts.get(slot.name, 0) + number
-
-
-def _recast(texts: pa.Array, old: Type, new: Type, is_key: bool) -> pa.Array:
-    """Texts of one type as texts of another, with NULL for each that would lose something."""
-    if new.kind == Kind.BYTES and old.kind != Kind.BYTES:
-        return pa.array([text if text is None else hexed(text.encode()) for text in texts.to_pylist()], STRING)
-    values = typed(texts, new).values
-    lost = values.is_null()
-    if new.kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
-        lost = pc.or_(lost, pc.match_substring_regex(texts, rf"\.\d{{{new.size or 0}}}\d*[1-9]"))
-    elif new.kind == old.kind == Kind.FLOAT:
-        exact = typed(texts, old).values.cast(pa.float64())
-        lost = pc.or_(lost, pc.and_(pc.not_equal(to_text(values).cast(pa.float64()), exact), pc.is_finite(exact)))
-    elif new.kind == Kind.INTEGER:
-        # Two keys, such as 1 and 01, must not become one.
-        plain = to_text(values)
-        return refusing(plain, pc.not_equal(plain, texts)).values if is_key and old.kind == Kind.TEXT else plain
-    return refusing(texts, lost).values

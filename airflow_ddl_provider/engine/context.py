@@ -70,13 +70,27 @@ class Context:
         text = self.subscription.model_dump_json() + self.settings.policy.model_dump_json()
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
+    @cached_property
+    def source_identity(self) -> str | None:
+        return self.source.identity()
+
+    @cached_property
+    def one_database(self) -> bool:
+        """Whether the target's tables are the source's too. It may take a connection to each."""
+        if self.subscription.source_conn_id == self.subscription.target_conn_id:
+            return True
+        return self.source_identity is not None and self.source_identity == self.target.identity()
+
     @property
     def uses_log(self) -> bool:
         asked = {options.capture for options in self.subscription.overrides.values()}
         return self.source.has_log and (self.subscription.capture != "compare" or "log" in asked)
 
     def item(self, record: Record, table: Table, lineage: Lineage) -> Item:
-        wanted = resolve(self.subscription, table, lineage)
+        last_key = record.seen.key if record.seen and record.seen.id == table.id else ()
+        wanted = resolve(self.subscription, table, lineage, last_key)
+        if unreadable := self.source.unreadable(table):
+            wanted = replace(wanted, problem=unreadable)
         capture = wanted.capture or ("log" if self.source.has_log else "compare")
         if capture == "log" and (table.unlogged or not self.source.has_log):
             why = f"is {table.unlogged}" if table.unlogged else "is in a source that has no log for us to read"

@@ -11,7 +11,7 @@ from itertools import chain
 from airflow_ddl_provider.engine import applying, archiving, capture, loads, requests, stamps
 from airflow_ddl_provider.engine.applying import Commit, NewLoad
 from airflow_ddl_provider.engine.context import Context, Item, contained
-from airflow_ddl_provider.engine.marks import announce, hold, settle, stop_all
+from airflow_ddl_provider.engine.marks import announce, hold, settle, stop_all, stop_newcomers
 from airflow_ddl_provider.engine.planning import Job, Planner
 from airflow_ddl_provider.engine.pool import side_by_side
 from airflow_ddl_provider.engine.tracking import Tracker
@@ -110,6 +110,7 @@ class Cycle:
             self.book.move(record, state, cause, "It will be tried again.")
 
     def _plan(self, snapshot: Snapshot, items: Sequence[Item]) -> list[Job]:
+        stop_newcomers(self.book, items)
         planner = Planner(self.context, self.book, snapshot, items)
         ours = [item for item in items if self.only is None or item.record.name in self.only]
         idle: list[Item] = []

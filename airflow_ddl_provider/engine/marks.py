@@ -68,6 +68,18 @@ def stop_all(book: Book, stopping: Sequence[Job], items: Sequence[Item]) -> None
         book.move(record, State.SUSPENDED, own.get(record.uid, others), "Resume the tables.")
 
 
+def stop_newcomers(book: Book, items: Sequence[Item]) -> None:
+    """A table that joins a subscription which `mode="stop"` has halted waits with the others."""
+    running = [item.record for item in items if not (item.record.paused or item.record.marked)]
+    halted = any(item.record.paused and item.record.released for item in items)
+    if halted and all(
+        record.state == State.LOAD_PENDING and not (record.cause or record.released) for record in running
+    ):
+        for record in running:
+            record.paused = record.released = True
+            book.move(record, State.SUSPENDED, "It joined while the subscription was stopped.", "Resume the tables.")
+
+
 def settle(book: Book, record: Record, digest: str) -> None:
     """The target equals the snapshot."""
     record.decided_under = digest

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from airflow_ddl_provider.engine.context import Context, Item
+from airflow_ddl_provider.engine.places import Places, folded
 from airflow_ddl_provider.engine.renames import Evidence
 from airflow_ddl_provider.engine.sheets import Sheets
 from airflow_ddl_provider.engine.stamps import locate
 from airflow_ddl_provider.ledger.book import Book
 from airflow_ddl_provider.ledger.records import Record
 from airflow_ddl_provider.model.decide import Drift, decide
-from airflow_ddl_provider.model.errors import Retry, Trouble
-from airflow_ddl_provider.model.layout import Found, Place, Stamp
+from airflow_ddl_provider.model.errors import Trouble
+from airflow_ddl_provider.model.layout import Found, Stamp
 from airflow_ddl_provider.model.options import repinned
 from airflow_ddl_provider.model.plan import TablePlan
 from airflow_ddl_provider.model.schema import Doubt
@@ -42,20 +43,8 @@ class Job:
 class Planner:
     def __init__(self, context: Context, book: Book, snapshot: Snapshot, items: Sequence[Item]) -> None:
         self.context, self.book, self.snapshot = context, book, snapshot
-        self.items = {item.record.uid: item for item in items}
         self.sheets = Sheets(context.subscription, (item.table for item in items))
-        self.holders: dict[tuple[str, str], Record] = {}
-        for record in book.records.values():
-            for place in (
-                record.writing,
-                record.load and record.load.layout.place,
-                record.stamp and record.stamp.layout.place,
-            ):
-                if place:
-                    self.holders[self._folded(place)] = record
-
-    def _folded(self, place: Place) -> tuple[str, str]:
-        return self.context.target.fold(place.schema), self.context.target.fold(place.name)
+        self.places = Places(context, book, snapshot, items)
 
     def is_idle(self, item: Item) -> bool:
         """Whether the ledger and the source alone show that the table needs nothing."""
@@ -66,6 +55,7 @@ class Planner:
             and record.decided_under == self.context.digest
             and not (self.book.backlog[record.uid] or record.writing or record.load or item.wanted.problem)
             and record.stamp.source == item.table.shape()
+            and record.stamp.database == self.context.source_identity
         )
 
     def patrol(self, idle: Sequence[Item]) -> Iterator[Item]:
@@ -83,8 +73,10 @@ class Planner:
             return Job(item, decide(Drift(item.table, item.wanted), item.policy, context.target))
         place = context.target.place(item.wanted.schema, item.wanted.name)
         if record.stamp is None:
-            self._claim(record, place)
+            self.places.claim(record, place)
         found = locate(context, self.book, record, place)
+        if found:
+            self.places.spare_source(found)
         stamp = self._our_stamp(record, found)
         drift = self._drift(item, stamp, found)
         if drift.stamp and not context.source.has_ids:
@@ -100,8 +92,8 @@ class Planner:
             and plan.reshape
             and (place := plan.reshape.after.place) != (found and found.layout.place)
         ):
-            self._claim(record, place)
-            moving = found is not None and self._folded(place) != self._folded(found.layout.place)
+            self.places.claim(record, place)
+            moving = found is not None and folded(context.target, place) != folded(context.target, found.layout.place)
             if (moving or (found is None and stamp)) and context.target.inspect(place):
                 raise Trouble(
                     f"The target table cannot take the name {place}, which another table has.",
@@ -136,6 +128,8 @@ class Planner:
             approved=record.approved,
             released=record.released,
             sheet=self.sheets.of(record, item.table),
+            elsewhere=bool(stamp and stamp.database and self.context.source.has_left(stamp.database)),
+            asides=self.places.asides,
         )
 
     def _without_ids(self, item: Item, drift: Drift, stamp: Stamp) -> Drift:
@@ -154,16 +148,3 @@ class Planner:
         wanted = self.context.item(record, table, record.lineage).wanted if renames else item.wanted
         unproven = any(slot.source in told for slot in stamp.layout.fed)
         return replace(drift, stamp=stamp, wanted=wanted, renames=renames, suspects=suspects, unproven=unproven)
-
-    def _claim(self, record: Record, place: Place) -> None:
-        holder = self.holders.setdefault(self._folded(place), record)
-        if holder is record:
-            return
-        if (item := self.items.get(holder.uid)) and item.policy.rename == "perform" and item.wanted.existing != "use":
-            destination = self.context.target.place(item.wanted.schema, item.wanted.name)
-            if self._folded(destination) != self._folded(place):
-                raise Retry(f"It waits for the target table {place} to be renamed to {destination}.")
-        raise Trouble(
-            f"Its target table would be {place}, which the target cannot tell from that of {holder.name}.",
-            "Give one of them another name with TableOptions(target_name=...).",
-        )

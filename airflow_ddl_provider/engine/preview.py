@@ -7,6 +7,7 @@ from itertools import chain
 
 from airflow_ddl_provider.engine import capture, requests, stamps
 from airflow_ddl_provider.engine.context import Context, Item, contained
+from airflow_ddl_provider.engine.marks import stop_newcomers
 from airflow_ddl_provider.engine.planning import Planner
 from airflow_ddl_provider.engine.tracking import Tracker
 from airflow_ddl_provider.ledger.book import Book
@@ -28,6 +29,7 @@ def plan(context: Context) -> list[TablePlan]:
     with context.source.snapshot() as snapshot:
         items = Tracker(context, book, snapshot).run()
         capture.note_doubts(context, book, items)
+        stop_newcomers(book, items)
         planner = Planner(context, book, snapshot, items)
         running = [item for item in items if not (item.record.paused or item.record.marked)]
         idle = [item for item in running if planner.is_idle(item)]

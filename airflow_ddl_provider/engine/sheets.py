@@ -8,6 +8,8 @@ from dataclasses import replace
 from airflow_ddl_provider.archive.folder import Archive
 from airflow_ddl_provider.ledger.records import Record
 from airflow_ddl_provider.model.archive import Sheet
+from airflow_ddl_provider.model.layout import Lineage
+from airflow_ddl_provider.model.options import options_of
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Subscription
 
@@ -23,6 +25,6 @@ class Sheets:
             return Sheet()
         earlier = [name for name in reversed(record.former_names) if name not in self.tables] if record else []
         former = [replace(table, schema=name.partition(".")[0], name=name.partition(".")[2]) for name in earlier]
-        options = self.subscription.overrides.get((record and record.lineage.options) or table.full_name)
-        aliases = [options.target_name] if options and options.target_name else []
+        options = options_of(self.subscription, table.full_name, record.lineage if record else Lineage())
+        aliases = [options.target_name] if options.target_name else []
         return self.archive.sheet(table, former, aliases)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.ledger.book import Book
 from airflow_ddl_provider.ledger.records import Record, Version
-from airflow_ddl_provider.model.errors import Problem, Retry
+from airflow_ddl_provider.model.errors import Problem, Retry, Trouble
 from airflow_ddl_provider.model.layout import Found, Place, Stamp
 from airflow_ddl_provider.model.options import is_matched
 from airflow_ddl_provider.model.plan import TablePlan
 from airflow_ddl_provider.model.schema import Doubt
-from airflow_ddl_provider.model.states import Severity
+from airflow_ddl_provider.model.states import Severity, State
 
 _STRANGE = "the target table's stamp is not the one that the ledger knows, so one of them was restored or lost"
 
@@ -27,17 +28,40 @@ def target_schemas(context: Context) -> list[str]:
 
 def survey(context: Context, book: Book) -> None:
     """A new ledger takes over the tables that an earlier one wrote: their stamps know what is excluded and kept."""
-    if book.header.surveyed:
-        return
-    names = set()
-    for schema in target_schemas(context):
-        for found in context.target.stamped(schema):
-            stamp = found.stamp
-            if stamp and stamp.subscription == book.name and stamp.source.full_name not in names:
-                names.add(stamp.source.full_name)
-                record = book.add(Record(stamp.source.full_name, seen=stamp.source, lineage=stamp.lineage))
-                _adopt(book, record, found, stamp)
-    book.header.surveyed = True
+    header = book.header
+    # The log is read even while the target is down. Planning asks again.
+    with suppress(Problem):
+        header.one_database = context.one_database
+    for schema in list(header.unsurveyed) if header.surveyed else target_schemas(context):
+        try:
+            stamped = context.target.stamped(schema)
+        except Trouble as trouble:
+            header.unsurveyed[schema] = trouble.cause, trouble.remedy
+        else:
+            header.unsurveyed.pop(schema, None)
+            _take_over(book, stamped)
+    header.surveyed = True
+
+
+def _take_over(book: Book, stamped: list[Found]) -> None:
+    """The source's tables may have got records while the schema was closed. Those know less than the stamps."""
+    by_name = {record.name: record for record in book.records.values() if not record.pattern}
+    by_id = {record.seen.id: record for record in by_name.values() if record.seen}
+    for found in stamped:
+        if (stamp := found.stamp) is None or stamp.subscription != book.name:
+            continue
+        name = stamp.source.full_name
+        known = [record for record in (by_name.get(name), by_id.get(stamp.source.id)) if record]
+        if any(record.stamp or record.writing or record.load for record in known):
+            continue
+        lineage = replace(stamp.lineage, excluded_as=tuple(n for record in known for n in record.lineage.excluded_as))
+        paused = any(record.paused for record in known)
+        for uid in {record.uid for record in known} & book.records.keys():
+            book.forget(book.records[uid])
+        record = by_name[name] = book.add(Record(name, seen=stamp.source, lineage=lineage, paused=paused))
+        if paused:
+            book.move(record, State.SUSPENDED, "It was suspended before its target table was found.", "Resume it.")
+        _adopt(book, record, found, stamp)
 
 
 def _adopt(book: Book, record: Record, found: Found, stamp: Stamp) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from airflow_ddl_provider.engine import limits
+from airflow_ddl_provider.engine import limits, partitions, places
 from airflow_ddl_provider.engine.context import Context, Item
 from airflow_ddl_provider.engine.sheets import Sheets
 from airflow_ddl_provider.ledger.book import Book
@@ -18,6 +18,8 @@ from airflow_ddl_provider.model.options import (
     excluded_by,
     guarded_columns,
     is_matched,
+    names_when_excluded,
+    options_of,
     suggestion,
     suspect_columns,
     trace,
@@ -38,16 +40,31 @@ class Tracker:
         self.context, self.book, self.snapshot = context, book, snapshot
         self.subscription = context.subscription
         snapshot.recall(book.header.position, [record.seen for record in book.records.values() if record.seen])
-        self.listing = snapshot.listing()
+        self.listing = self._without_copies(snapshot.listing())
         self.here = {table.id: table for table in self.listing}
         self.by_name = {record.name: record for record in book.records.values() if not record.pattern}
         self.origins = {r.seen.id: (r.seen, r.lineage) for r in self.by_name.values() if r.seen}
         self.sheets = Sheets(self.subscription, self.listing)
         self.described: dict[str, Table] = {}
 
+    def _without_copies(self, listing: list[Table]) -> list[Table]:
+        """Where the target is the same database, no wildcard matches the tables that we have made there."""
+        if not self.book.header.one_database:
+            return listing
+        target = self.context.target
+        holders = places.holders(target, self.book)
+
+        def is_copy(table: Table) -> bool:
+            holder = holders.get(places.place_of(target, table))
+            return holder is not None and holder.name != table.full_name
+
+        return [replace(table, wildcard=False) if is_copy(table) else table for table in listing]
+
     def run(self) -> list[Item]:
         """Update the records, except a subscribed one's `seen`: the log is still to be read against that."""
         known = {id_: seen for id_, (seen, _) in self.origins.items()}
+        heirs = partitions.heirs(self.subscription, self.snapshot, self.listing, self._inheritance)
+        self.origins |= {table.id: (table, lineage) for table, lineage in heirs}
         subscribed = [table for table in self.listing if self._is_subscribed(table)]
         limits.require_few_tables(self.subscription.name, subscribed)
         described = self.described = {table.id: table for table in self.snapshot.describe(subscribed, known)}
@@ -71,9 +88,10 @@ class Tracker:
         """What the table was when last seen. One with no options takes those of the table whose name it took."""
         before, lineage = self.origins.get(table.id, (None, Lineage()))
         record = self.by_name.get(table.full_name)
-        if record and record.seen and record.seen.id != table.id and not lineage.options:
-            excluded = lineage.excluded_by or (None if record.seen.id in self.here else record.lineage.excluded_by)
-            return record.seen, replace(record.lineage, excluded_by=excluded)
+        if record and record.seen and record.seen.id != table.id and not (lineage.options or lineage.inherited):
+            stays = lineage.excluded_by or lineage.excluded_as or record.seen.id in self.here
+            whose = lineage if stays else record.lineage
+            return record.seen, replace(record.lineage, excluded_by=whose.excluded_by, excluded_as=whose.excluded_as)
         return before, lineage
 
     def _is_subscribed(self, table: Table) -> bool:
@@ -108,7 +126,7 @@ class Tracker:
             for id_, (seen, lineage) in self.origins.items()
         }
         lost = any(record.lineage.excluded_by or (record.seen and hidden[record.seen.id]) for record in vanished)
-        named = {name for record in self.by_name.values() for name in self._secrets(record.lineage.options or "")}
+        named = {name for r in self.by_name.values() for key in r.lineage.entries for name in self._secrets(key)}
         named = named.union(*hidden.values())
         strayed = {
             name
@@ -168,16 +186,18 @@ class Tracker:
         """Remember a table that is not subscribed, if its options or its target table are worth it."""
         name, record = table.full_name, self.by_name.get(table.full_name)
         excluded = excluded_by(self.subscription, name, lineage)
-        if not (excluded or lineage.options in self.subscription.overrides or (record and record.stamp)):
+        if not (excluded or self._has_options(lineage) or (record and record.stamp)):
             return False
         record = record or self._record(name)
         if excluded and not matching(name, self.subscription.exclude) and is_matched(self.subscription, table):
-            cause = f"This table was excluded by {excluded} under an earlier name, and so is not copied."
+            cause = (
+                f"This table was excluded by {excluded} under an earlier name or as a partition, and so is not copied."
+            )
             remedy = f"To have it copied, name {name} outright in tables."
             if record.stamp:
                 record.hidden = False
                 self.book.move(record, State.ERROR, cause, remedy)
-            elif not record.hidden or record.seen is None or record.seen.id != table.id:
+            elif not record.hidden or record.seen is None or record.seen.id != table.id or record.seen.part_of:
                 record.hidden = True
                 self.book.tell(record, "excluded", f"{cause} {remedy}", Severity.WARNING)
         else:
@@ -186,10 +206,29 @@ class Tracker:
             record.hidden = True
         # Its columns are kept as they were, for the pinned ids to be traced from.
         same = before is not None and before.id == table.id
-        record.seen = replace(before, schema=table.schema, name=table.name) if before and same else table
-        record.lineage = replace(lineage if same else Lineage(lineage.options), excluded_by=excluded)
+        record.seen = (
+            replace(before, schema=table.schema, name=table.name, part_of=table.part_of) if before and same else table
+        )
+        record.lineage = replace(
+            lineage if same else replace(lineage, pinned={}, suspects=()),
+            excluded_by=excluded,
+            excluded_as=names_when_excluded(self.subscription, name, lineage),
+        )
         self._stop_following(record)
         return True
+
+    def _has_options(self, lineage: Lineage) -> bool:
+        return any(key in self.subscription.overrides for key in (*lineage.entries, *lineage.inherited))
+
+    def _may_return(self, record: Record) -> bool:
+        """Whether a table with exclusions may only be out of sight, as when the connection reaches another database."""
+        seen, lineage = record.seen, record.lineage
+        if seen is None or seen.id in self.here or not self.context.source.has_ids:
+            return False
+        excluded = excluded_by(self.subscription, record.name, lineage)
+        renamed = excluded and not (seen.part_of or matching(record.name, self.subscription.exclude))
+        guarded = excluded or options_of(self.subscription, record.name, lineage).exclude_columns
+        return bool(renamed or (guarded and self.snapshot.is_foreign(seen)))
 
     def _stop_following(self, record: Record) -> None:
         record.followed_by = record.plan = None
@@ -199,7 +238,10 @@ class Tracker:
     def _gone(self, record: Record) -> None:
         self._stop_following(record)
         if record.stamp is None and record.writing is None:
-            self.book.forget(record)
+            if self._may_return(record):
+                record.hidden = True
+            else:
+                self.book.forget(record)
             return
         now = self.here.get(record.seen.id) if record.seen else None
         if now:
@@ -218,7 +260,8 @@ class Tracker:
         subscription, records = self.subscription, [r for r in self.book.records.values() if not r.pattern]
         names = [record.name for record in records]
         names += [name for record in records for name in record.former_names]
-        followed = {record.lineage.options for record in records} | {table.full_name for table in self.listing}
+        followed = {key for record in records for key in (*record.lineage.entries, *record.lineage.inherited)}
+        followed |= {table.full_name for table in self.listing}
         unknown = set(subscription.tables) - set(names)
         strays = {p: "tables" for p in sorted(unknown) if not any(matching(name, [p]) for name in names)}
         strays |= {key: "overrides" for key in subscription.overrides if key not in followed and key not in names}
@@ -264,4 +307,8 @@ class Tracker:
             for pattern in idle
             if matching(name.casefold(), [pattern.casefold()]) and name not in self.subscription.tables
         ]
+        # A stamp that could not be read may hold exclusions: of a table bound for it, or one that has left its name.
+        bound_for = self.context.target.place(item.wanted.schema, "").schema
+        unsurveyed = self.book.header.unsurveyed.items()
+        problems += [Trouble(*why) for schema, why in unsurveyed if schema == bound_for or secrets]
         return replace(item, wanted=replace(item.wanted, problem=problems[0])) if problems else item

@@ -140,6 +140,12 @@ class Header:
     cycled_at: datetime | None = None
     """When the last whole cycle finished."""
     retained_bytes: int | None = None
+    unsurveyed: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """The target's schemas that could not be searched yet, each with the cause and its remedy."""
+    one_database: bool = False
+    """The source and the target were one database when the target was last reached."""
+    asides: tuple[str, ...] = ()
+    """Copies that were kept aside of target tables which are gone. Their names stay taken."""
 
 
 @dataclass

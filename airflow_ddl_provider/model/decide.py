@@ -21,6 +21,7 @@ MAX_VERSIONS = 255
 """Data Gate's limit on row format versions since a table's last load."""
 
 _RELOAD = "Reload the table."
+_ELSEWHERE = "the source is now another database"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Drift:
     """What the schema archive holds for it."""
     unproven: bool = False
     """Some of `renames` rest on a person's word alone."""
+    elsewhere: bool = False
+    """The source is another database than the stamp's, though the table's id does not show it."""
+    asides: frozenset[str] = frozenset()
+    """The folded names of the subscription's copies that were kept aside."""
 
 
 def decide(drift: Drift, policy: Policy, abilities: Abilities) -> TablePlan:
@@ -88,7 +93,8 @@ def _reshape(drift: Drift, policy: Policy, abilities: Abilities, outcome: Outcom
         outcome.changes.append(Change(ChangeKind.TARGET, f"the target table {stamp.layout.place} is gone"))
         outcome.rereads.append("the target table is gone")
     before = reconcile(stamp, found, wanted.existing == "use", outcome) if found else None
-    reshape = Follower(drift.table, wanted, policy, abilities, stamp, before, drift.renames, outcome).reshape()
+    follower = Follower(drift.table, wanted, policy, abilities, stamp, before, drift.renames, outcome, drift.asides)
+    reshape = follower.reshape()
     if refusal := _unnameable(reshape.after, abilities) or abilities.refuses(reshape.after):
         raise Trouble(f"The target cannot hold {drift.table.full_name}:", refusal)
     return reshape
@@ -143,6 +149,7 @@ def _source_changes(drift: Drift) -> tuple[Change, ...]:
     quiet = frozenset(column.id for column in old.columns) - {slot.source for slot in drift.stamp.layout.slots}
     hidden = {drift.table.column(id_).name for id_ in drift.wanted.excluded}
     changes = diff(old, drift.table, drift.renames, quiet)
+    changes += [Change(ChangeKind.RECREATE_TABLE, _ELSEWHERE)] if drift.elsewhere else []
     return tuple(c for c in changes if not (c.kind == ChangeKind.ADD_COLUMN and c.column in hidden))
 
 
@@ -157,7 +164,9 @@ def _unhindered(
     """The plan that makes the table right, whatever the policy lets us do unasked."""
     causes = ["a reload was asked for"] if drift.asked else []
     causes += outcome.incompatible
-    causes += filter(None, [drift.owed, drift.found.disturbed if drift.found else None])
+    causes += filter(
+        None, [drift.owed, _ELSEWHERE if drift.elsewhere else None, drift.found.disturbed if drift.found else None]
+    )
     if drift.stamp and drift.stamp.source.id != drift.table.id:
         causes.append("another table now has this name")
     if not drift.compared or drift.found is None:

@@ -12,7 +12,7 @@ from airflow_ddl_provider.model.layout import Abilities, Found, Layout, Partitio
 from airflow_ddl_provider.model.options import Wanted
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
-from airflow_ddl_provider.model.types import Type, widens
+from airflow_ddl_provider.model.types import Kind, Type, widens
 
 # Values that some target changes or refuses. They must pass through the checks that rows pass through.
 _SPECIAL_VALUES = {"NaN", "infinity", "-infinity", "24:00:00"}
@@ -82,6 +82,8 @@ class Follower:
     before: Layout | None
     renames: Mapping[str, str]
     outcome: Outcome
+    asides: frozenset[str] = frozenset()
+    """The folded names of the copies that other tables have kept aside."""
 
     def __post_init__(self) -> None:
         self.ids = count(self.before.last_id + 1 if self.before else 1)
@@ -280,7 +282,20 @@ class Follower:
             return None
         kept = [old for old, new in reshape.pairs if new.source is None]
         newly_kept = any(slot.source for slot in kept)
-        if not ((clear and kept) or (newly_kept and not reshape.after.key)):
+        unlinked = clear or any(self._respelled(old, new) for old, new in reshape.pairs if new.id in reshape.after.key)
+        if not ((unlinked and kept) or (newly_kept and not reshape.after.key)):
             return None
-        asides = self.stamp.asides
-        return self._numbered(OWN_PREFIX + self.before.place.name, "__kept_", lambda name: name not in asides)
+        fold = self.abilities.fold
+        taken = self.asides.union(map(fold, self.stamp.asides))
+        return self._numbered(OWN_PREFIX + self.before.place.name, "__kept_", lambda name: fold(name) not in taken)
+
+    def _respelled(self, old: Slot, new: Slot) -> bool:
+        """Whether a key may come back as another value in the target, as 1 does as 1.00 where it is held as text."""
+        column = self.table.column(new.source or "")
+        steps = [(self.was.get(column.id, column).type, column.type), (old.type, new.type)]
+        return new.type.kind not in (Kind.INTEGER, Kind.DECIMAL) and not all(_same_text(*step) for step in steps)
+
+
+def _same_text(old: Type, new: Type) -> bool:
+    plain = all(type_.kind in (Kind.TEXT, Kind.INTEGER) and not type_.padded for type_ in (old, new))
+    return plain or widens(old, new)

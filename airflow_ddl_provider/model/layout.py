@@ -87,13 +87,23 @@ class Lineage:
     """What follows a source table and its columns through renames."""
 
     options: str | None = None
-    """The key in `Subscription.overrides` that applies."""
+    """The first key in `Subscription.overrides` that applies."""
     pinned: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each column name in the options, the ids of the columns that have borne it."""
     excluded_by: str | None = None
     """The pattern in `Subscription.exclude` that has matched it."""
     suspects: tuple[str, ...] = ()
     """Ids of columns that may be an excluded column, or part of an excluded table, under a new name."""
+    later: tuple[str, ...] = ()
+    """The keys in `Subscription.overrides` of the names that it has had since, each laid over those before."""
+    inherited: tuple[str, ...] = ()
+    """The keys of a table of which it is or was a partition. Only their exclusions apply."""
+    excluded_as: tuple[str, ...] = ()
+    """The names under which it, or a table of which it was a partition, was excluded."""
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        return (self.options, *self.later) if self.options else ()
 
 
 @dataclass(frozen=True)
@@ -123,6 +133,8 @@ class Stamp:
     """Digests of the schema archive's statements that have run, or that the table was already past."""
     lossy: str | None = None
     """The policy's `unfit`, if it has changed a value since every row was last read."""
+    database: str | None = None
+    """The identity of the source that the rows came from."""
 
 
 @dataclass(frozen=True)

@@ -60,8 +60,31 @@ def is_matched(subscription: Subscription, table: Table) -> bool:
 
 def excluded_by(subscription: Subscription, name: str, lineage: Lineage) -> str | None:
     """The pattern that excludes a table, under this name or an earlier one. Naming it outright lifts the latter."""
-    inherited = lineage.excluded_by in subscription.exclude and name not in subscription.tables
-    return matching(name, subscription.exclude) or (lineage.excluded_by if inherited else None)
+    if (pattern := matching(name, subscription.exclude)) or name in subscription.tables:
+        return pattern
+    earlier = [matching(former, subscription.exclude) for former in lineage.excluded_as]
+    return next((pattern for pattern in (*earlier, lineage.excluded_by) if pattern in subscription.exclude), None)
+
+
+def names_when_excluded(subscription: Subscription, name: str, lineage: Lineage) -> tuple[str, ...]:
+    now = [name] if matching(name, subscription.exclude) else []
+    return tuple(dict.fromkeys([*lineage.excluded_as, *now]))
+
+
+def _entries(subscription: Subscription, name: str, lineage: Lineage) -> list[str]:
+    """The keys in `overrides` of the names that a table has had, with that of its present name last."""
+    return [key for key in (*(key for key in lineage.entries if key != name), name) if key in subscription.overrides]
+
+
+def options_of(subscription: Subscription, name: str, lineage: Lineage) -> TableOptions:
+    overrides, options = subscription.overrides, _NO_OPTIONS
+    if inherited := [
+        column for key in lineage.inherited if key in overrides for column in overrides[key].exclude_columns
+    ]:
+        options = TableOptions(exclude_columns=tuple(inherited))
+    for key in _entries(subscription, name, lineage):
+        options = overrides[key] if options is _NO_OPTIONS else overrides[key].over(options)
+    return options
 
 
 def trace(
@@ -73,20 +96,21 @@ def trace(
 ) -> Lineage:
     """A subscribed table's lineage, brought from its last seen version up to this one."""
     name = table.full_name
-    # The entry that it had wins over one of its new name; `resolve` adds the exclusions of the latter.
-    entry = next((key for key in (lineage.options, name) if key in subscription.overrides), None)
+    entries = _entries(subscription, name, lineage)
     moved = pair_columns(before, table, renames or {}) if before else {}
     by_name = {column.name: column.id for column in table.columns}
     pinned = {}
-    for column in (column for key in (entry, name) for column in _options(subscription, key).columns):
+    for column in options_of(subscription, name, lineage).columns:
         ids = [moved[id_] for id_ in lineage.pinned.get(column, ()) if id_ in moved]
         ids += [by_name[column]] if column in by_name and by_name[column] not in ids else []
         if ids or column in lineage.pinned:
             pinned[column] = tuple(ids)
     return Lineage(
-        options=entry,
+        options=entries[0] if entries else None,
         pinned=pinned,
         suspects=tuple(moved[id_] for id_ in lineage.suspects if id_ in moved),
+        later=tuple(entries[1:]),
+        inherited=tuple(key for key in lineage.inherited if key in subscription.overrides),
     )
 
 
@@ -102,7 +126,7 @@ def repinned(lineage: Lineage, earlier: Lineage, renames: Mapping[str, str]) -> 
 def with_kept(subscription: Subscription, lineage: Lineage, layout: Layout) -> Lineage:
     """An exclusion that names a kept column is no typo."""
     kept = {slot.name for slot in layout.kept if not slot.foreign}
-    names = kept.intersection(_options(subscription, lineage.options).exclude_columns)
+    names = kept.intersection(options_of(subscription, "", lineage).exclude_columns)
     return replace(lineage, pinned=dict.fromkeys(sorted(names), ()) | lineage.pinned)
 
 
@@ -114,7 +138,7 @@ def guarded_columns(subscription: Subscription, table: Table, lineage: Lineage) 
 
 def hidden_columns(subscription: Subscription, table: Table, lineage: Lineage) -> list[Column]:
     """The excluded columns of the table that the lineage was traced to."""
-    names = [name for key in (lineage.options, table.full_name) for name in _options(subscription, key).exclude_columns]
+    names = options_of(subscription, table.full_name, lineage).exclude_columns
     ids = {id_ for name in names for id_ in lineage.pinned.get(name, ())}
     return [column for column in table.columns if column.id in ids]
 
@@ -137,15 +161,12 @@ def suspect_columns(
     return [column.id for column in table.columns if column.name in suspects]
 
 
-def _options(subscription: Subscription, key: str | None) -> TableOptions:
-    return subscription.overrides.get(key or "") or _NO_OPTIONS
-
-
 _NO_OPTIONS = TableOptions()
 
 
-def resolve(subscription: Subscription, table: Table, lineage: Lineage) -> Wanted:
-    options = _options(subscription, lineage.options)
+def resolve(subscription: Subscription, table: Table, lineage: Lineage, last_key: tuple[str, ...] = ()) -> Wanted:
+    """Options with a problem leave the table its `last_key`, so that mending them takes no reload."""
+    options = options_of(subscription, table.full_name, lineage)
     excluded = frozenset(column.id for column in hidden_columns(subscription, table, lineage))
     ids = {name: pinned[0] for name, pinned in lineage.pinned.items() if pinned}
     wanted = Wanted(
@@ -162,9 +183,12 @@ def resolve(subscription: Subscription, table: Table, lineage: Lineage) -> Wante
         policy=options.policy.over(subscription.policy),
         partition=tuple((transform, ids[name]) for transform, name in options.partitions if name in ids),
     )
-    problem = _problem(table, options, wanted, lineage.pinned)
+    if (problem := _problem(table, options, wanted, lineage.pinned)) is None:
+        return wanted
+    key = [column.name for column in table.columns if column.id in last_key and column.id not in excluded]
+    misspelt = any(suggestion(name, key) for name in options.exclude_columns if name not in lineage.pinned)
     # With no key nothing of the table's rows reaches the ledger.
-    return replace(wanted, key=(), problem=problem) if problem else wanted
+    return replace(wanted, key=() if misspelt or len(key) < len(last_key) else last_key, problem=problem)
 
 
 def _problem(table: Table, options: TableOptions, wanted: Wanted, pinned: Mapping[str, object]) -> Trouble | None:

@@ -56,6 +56,8 @@ class Table:
     """What it is, if the log never shows its changes: "a view"."""
     facts: dict[str, Any] = field(default_factory=dict)
     """The fingerprint: whatever else betrays a change of values. JSON, and read by the source alone."""
+    part_of: str | None = None
+    """In a listing: the id of the table of which it is a partition."""
 
     @property
     def full_name(self) -> str:

@@ -103,6 +103,17 @@ class TableOptions(BaseModel):
             raise ValueError("partition_by uses a column twice in the same way")
         return self
 
+    def over(self, older: TableOptions) -> TableOptions:
+        """These options, with what they leave unset taken from `older`, and the exclusions of both."""
+        merged = {
+            "exclude_columns": tuple(dict.fromkeys([*older.exclude_columns, *self.exclude_columns])),
+            "policy": self.policy.over(older.policy),
+            "column_names": older.column_names | self.column_names,
+            "types": older.types | self.types,
+            "partition_by": self.partition_by or older.partition_by,
+        }
+        return older.model_copy(update={name: value for name, value in self if value is not None} | merged)
+
     @property
     def partitions(self) -> list[tuple[str, str]]:
         return [parse_partition(text) for text in self.partition_by]

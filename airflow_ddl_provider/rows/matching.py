@@ -35,7 +35,9 @@ def image(columns: Sequence[pa.Array]) -> pa.Array:
 
 
 def comparable(values: pa.Array, type_: Type) -> pa.Array:
-    """Databases spell one floating-point number in different ways."""
+    """Databases spell one floating-point number in different ways, and pad a text or do not."""
+    if type_.padded and values.type == STRING:
+        return pc.utf8_rtrim(values, " ")
     return typed(values, type_).values if type_.kind == Kind.FLOAT and values.type == STRING else values
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_ddl_provider.drivers import Endpoint
-from airflow_ddl_provider.model.errors import Problem, Retry
+from airflow_ddl_provider.model.errors import Problem, Retry, Trouble
 from airflow_ddl_provider.model.schema import Column, Doubt, Table
 from airflow_ddl_provider.model.subscription import Subscription
 
@@ -87,6 +87,10 @@ class Snapshot(ABC):
     def recall(self, position: Position | None, known: Sequence[Table]) -> None:  # noqa: B027
         """Before `listing`: where the last cycle stopped and what it saw, for a source whose ids come from its log."""
 
+    def is_foreign(self, table: Table) -> bool:
+        """Whether a table's id is one of another database, so that its absence here does not show it was dropped."""
+        return False
+
     @abstractmethod
     def listing(self) -> list[Table]:
         """Every table and view that could be subscribed, without columns."""
@@ -141,6 +145,18 @@ class Source(ABC):
 
     def close(self) -> None:  # noqa: B027 - a source may hold nothing between snapshots
         """Let go of every connection."""
+
+    def identity(self) -> str | None:
+        """Equals `Target.identity` where the two are one database. None if that cannot be told."""
+        return None
+
+    def has_left(self, identity: str) -> bool:
+        """In a source whose table ids do not show it: whether an earlier identity is that of another database."""
+        return False
+
+    def unreadable(self, table: Table) -> Trouble | None:
+        """Why a table could not be described, if so."""
+        return None
 
     def unchanged(self, before: Table, now: Table) -> bool:
         """Whether the fingerprints prove that no row has changed, which spares a comparison."""

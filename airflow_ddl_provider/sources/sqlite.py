@@ -44,7 +44,20 @@ class SqliteSource(Source):
             yield SqliteSnapshot(connection)
 
     def check(self, tables: Iterable[Table], log: bool) -> list[Problem]:
-        return [_unreadable(table, table.facts["unreadable"]) for table in tables if "unreadable" in table.facts]
+        return [trouble for table in tables if (trouble := self.unreadable(table))]
+
+    def identity(self) -> str:
+        return sqlite.identity(self.endpoint)
+
+    def has_left(self, identity: str) -> bool:
+        try:
+            return not Path(identity).samefile(self.identity())
+        except OSError:
+            # Nothing is at the old path, so the file was moved.
+            return False
+
+    def unreadable(self, table: Table) -> Trouble | None:
+        return _unreadable(table, table.facts["unreadable"]) if "unreadable" in table.facts else None
 
     def unchanged(self, before: Table, now: Table) -> bool:
         return "digest" in now.facts and before.facts.get("digest") == now.facts["digest"]
@@ -184,7 +197,7 @@ def _type(declared: str, classes: set[str]) -> Type:
         return TEXT
     if "float" in classes or affinity == DOUBLE:
         return TEXT if affinity == INT64 or "huge" in classes else DOUBLE
-    return INT64 if classes or affinity == INT64 else TEXT
+    return INT64 if classes or affinity == INT64 or declared.upper().startswith("BOOL") else TEXT
 
 
 def _texts(values: Sequence[Any], type_: Type) -> pa.Array:

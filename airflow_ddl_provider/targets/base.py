@@ -94,6 +94,10 @@ class Target(Abilities, ABC):
     def refuses(self, layout: Layout) -> str | None:
         return "partition_by is for Iceberg targets only. Leave it out." if layout.partition else None
 
+    def identity(self) -> str | None:
+        """Equals `Source.identity` where the two are one database. None if that cannot be told."""
+        return None
+
     def close(self) -> None:
         """Let go of every connection."""
 

@@ -195,3 +195,84 @@ def test_a_kept_column_that_becomes_excluded_leaves_the_target(world):
     assert (state(world), names(world)) == ("active", {"id", "a"})
     change(world, "ALTER TABLE t ADD pw text")
     assert (state(world), names(world)) == ("active", {"id", "a"})
+
+
+def start_partitioned(world, **settings):
+    world.sql("CREATE TABLE t (id int PRIMARY KEY, gone int, pw text) PARTITION BY RANGE (id); ALTER TABLE t DROP gone")
+    world.sql("CREATE TABLE half PARTITION OF t DEFAULT PARTITION BY RANGE (id)")
+    world.sql(f"CREATE TABLE leaf PARTITION OF half DEFAULT; INSERT INTO t VALUES (1, '{SECRET}')")
+    start(world, "other", **settings)
+
+
+def test_a_detached_partition_keeps_the_excluded_columns_of_its_table(pg, leaks):
+    start_partitioned(pg, **hiding(pg))
+    change(pg, "ALTER TABLE t RENAME pw TO hash")
+    change(pg, "ALTER TABLE t DETACH PARTITION half; DROP TABLE t")
+    change(
+        pg, "ALTER TABLE half DETACH PARTITION leaf; ALTER TABLE leaf RENAME hash TO x; ALTER TABLE leaf RENAME TO u"
+    )
+    assert (state(pg, "u"), pg.target.rows("u"), names(pg, "half"), leaks(pg)) == ("active", [(1,)], {"id"}, [])
+
+
+def test_a_detached_partition_shares_a_misspelt_exclusion(pg, leaks):
+    start_partitioned(pg, **hiding(pg, "pwd"))
+    change(pg, "ALTER TABLE half DETACH PARTITION leaf")
+    assert (state(pg, "leaf"), leaks(pg)) == ("error", [])
+
+
+def test_a_detached_partition_of_an_excluded_table_stays_out_until_it_is_named(pg, leaks):
+    start_partitioned(pg, exclude=["public.t"])
+    change(pg, "ALTER TABLE half DETACH PARTITION leaf")
+    pg.sync()
+    assert (pg.states(), len(events(pg, "excluded")), leaks(pg)) == ({"public.other": "active"}, 1, [])
+    pg.subscribe(tables=["public.leaf"], exclude=["public.t"])
+    pg.sync()
+    pg.assert_equal()
+
+
+@pytest.mark.parametrize("renamed", ["before", "meanwhile"])
+def test_an_exclusion_outlasts_a_detour_to_another_database(pg, make_world, leaks, renamed):
+    pg.sql(f"CREATE TABLE secret AS SELECT '{SECRET}' AS pw")
+    start(pg, exclude=["public.secret"], capture="compare")
+    if renamed == "before":
+        change(pg, "ALTER TABLE secret RENAME TO vault")
+    pg.change_connection("source", **make_world(target="sqlite").source.connection)
+    pg.sync()
+    pg.change_connection("source")
+    change(pg, "ALTER TABLE IF EXISTS secret RENAME TO vault")
+    assert (pg.states(), leaks(pg)) == ({"public.t": "active"}, [])
+
+
+def test_a_renamed_table_is_excluded_by_whatever_matches_its_old_name_today(pg, leaks):
+    pg.sql(f"CREATE TABLE secret AS SELECT '{SECRET}' AS pw")
+    start(pg, exclude=["public.secret"])
+    change(pg, "ALTER TABLE secret RENAME TO vault")
+    pg.subscribe(exclude=["public.secret*"])
+    pg.sync()
+    assert leaks(pg) == []
+    pg.subscribe()
+    pg.sync()
+    pg.assert_equal()
+
+
+def test_exclusions_under_each_name_of_a_table_are_checked_and_follow_it(pg, leaks):
+    def hide_too(column):
+        pg.subscribe(overrides=hiding(pg)["overrides"] | hiding(pg, column, table="u")["overrides"])
+
+    start_hiding(pg)
+    change(pg, "ALTER TABLE t RENAME TO u")
+    hide_too("tokn")
+    change(pg, f"ALTER TABLE u ADD token text; UPDATE u SET token = '{SECRET}'")
+    assert "Did you mean token?" in pg.reason("u")
+    hide_too("token")
+    pg.sync()
+    change(pg, "ALTER TABLE u RENAME TO v")
+    assert (state(pg, "v"), names(pg, "v"), leaks(pg)) == ("active", {"id", "a"}, [])
+
+
+@pytest.mark.parametrize("column", ["email", "emails"])
+def test_no_key_reaches_the_ledger_once_its_column_is_or_may_be_excluded(pg, leaks, column):
+    change(pg, "CREATE TABLE t (email text PRIMARY KEY, a int)")
+    pg.subscribe(**hiding(pg, column))
+    change(pg, f"INSERT INTO t VALUES ('{SECRET}', 1)")
+    assert (state(pg), leaks(pg)) == ("error", [])

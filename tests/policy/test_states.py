@@ -203,3 +203,20 @@ def test_a_key_that_does_not_fit_is_an_error_under_any_policy(pg):
     assert "does not fit" in pg.reason("t")
     assert "unfit" not in pg.reason("t")
     assert len(pg.target.rows("t")) == 2
+
+
+def test_a_table_that_is_created_during_a_stop_waits_with_the_others(lite):
+    start(lite, policy=Policy(mode="stop"))
+    change(lite, "ALTER TABLE t ADD c int")
+    change(lite, "CREATE TABLE n (id int PRIMARY KEY)")
+    assert lite.states() == {"main.n": "suspended", "main.t": "suspended"}
+    lite.hook.resume("*")
+    lite.sync()
+    lite.assert_equal()
+
+
+def test_a_broken_sqlite_view_has_sqlite_s_own_words_for_its_reason(lite):
+    lite.source.sql("CREATE TABLE x (a int); CREATE VIEW v AS SELECT a FROM x; DROP TABLE x")
+    lite.subscribe(tables=["main.v"])
+    lite.hook.sync()
+    assert "no such table: main.x" in lite.reason("v")

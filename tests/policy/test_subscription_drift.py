@@ -1,5 +1,7 @@
 """A change to the subscription is drift too, with a plan."""
 
+import shutil
+
 import pytest
 
 from airflow_ddl_provider import Policy, TableOptions
@@ -78,7 +80,7 @@ def test_a_connection_that_reaches_another_source_brings_its_rows_and_keeps_excl
         # Slots are named per server, and a test has only one.
         if source_kind == "postgres":
             world.sql("SELECT pg_drop_replication_slot(%s)", [*world.source.slots()])
-        assert [plan.action for plan in world.hook.plan()] == (["reload"] if source_kind == "postgres" else [])
+        assert [plan.action for plan in world.hook.plan()] == ["reload"]
         world.sync()
         assert (state(world), world.target.rows("t")) == ("active", [(7, 70)])
 
@@ -90,3 +92,41 @@ def test_a_connection_that_reaches_another_target_loads_it(pg, tmp_path, servers
         pg.sync()
         assert other.target.rows("public.t") == pg.target.rows("t") != []
     assert len(events(pg, "target_drift")) == 1
+
+
+def test_options_under_a_new_name_are_laid_over_the_old_ones(pg):
+    overrides = {"public.t": TableOptions(target_name="people", column_names={"a": "age"})}
+    start(pg, overrides=overrides)
+    change(pg, "ALTER TABLE t RENAME TO old", "CREATE TABLE t (id int PRIMARY KEY, a int); INSERT INTO t VALUES (5, 5)")
+    pg.subscribe(overrides=overrides | {"public.old": TableOptions(target_name="people_old")})
+    pg.sync()
+    assert pg.states() == {"public.old": "active", "public.t": "active"}
+    assert (pg.target.rows("people"), pg.target.rows("people_old", "age")) == ([(5, 5)], [(10,), (10,)])
+
+
+@pytest.mark.parametrize("typo", [{"types": {"nope": "text"}}, {"exclude_columns": ["nope"]}, {"key": ["nope"]}])
+def test_a_passing_typo_costs_no_reload(pg, typo):
+    start(pg)
+    pg.subscribe(overrides={"public.t": TableOptions(**typo)})
+    change(pg, "UPDATE t SET a = 1 WHERE id = 1")
+    change(pg, "DELETE FROM t WHERE id = 2")
+    assert state(pg) == "error"
+    pg.subscribe()
+    pg.sync()
+    pg.assert_equal()
+    assert loads(pg) == 1
+
+
+def test_another_sqlite_file_is_drift_and_a_moved_one_is_not(lite, tmp_path):
+    start(lite, policy=Policy(mode="on_demand"))
+    moved = lite.source.path.rename(tmp_path / "moved.db")
+    lite.change_connection("source", host=str(moved))
+    lite.hook.sync()
+    assert (state(lite), loads(lite)) == ("active", 1)
+    lite.change_connection("source", host=str(shutil.copy(moved, tmp_path / "other.db")))
+    lite.hook.sync()
+    assert (state(lite), "another database" in lite.reason("t")) == ("awaiting_approval", True)
+    lite.hook.approve("*")
+    lite.hook.sync()
+    lite.hook.sync()
+    assert (state(lite), loads(lite)) == ("active", 2)

@@ -22,7 +22,8 @@ from airflow_ddl_provider.sources.postgres.types import Types
 _UNLOGGED_KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
 _LISTING = """
-SELECT c.oid, n.nspname, c.relname, c.relkind IN ('r', 'p') AND NOT c.relispartition
+SELECT c.oid, n.nspname, c.relname, c.relkind IN ('r', 'p') AND NOT c.relispartition,
+    (SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition)
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
 """
@@ -76,23 +77,14 @@ ORDER BY k.conname
 """
 
 
-def database_id(connection: Connection) -> str:
-    """Part of every table's id, because an OID means nothing in another database."""
-    [(id_,)] = connection.execute(
-        "SELECT system_identifier || '/' || d.oid FROM pg_control_system(), pg_database d "
-        "WHERE d.datname = current_database()"
-    )
-    return str(id_)
-
-
 def oid_of(table: Table) -> int:
     return int(table.id.rpartition("/")[2])
 
 
 def listing(connection: Connection, database: str) -> list[Table]:
     return [
-        Table(f"{database}/{oid}", schema, name, (), wildcard=wildcard)
-        for oid, schema, name, wildcard in connection.execute(_LISTING)
+        Table(f"{database}/{oid}", schema, name, (), wildcard=wildcard, part_of=parent and f"{database}/{parent}")
+        for oid, schema, name, wildcard, parent in connection.execute(_LISTING)
     ]
 
 

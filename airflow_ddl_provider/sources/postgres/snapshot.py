@@ -63,7 +63,11 @@ class PostgresSnapshot(Snapshot):
         self.publication = source.subscription.publication
         connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         [(self.visible,)] = connection.execute("SELECT pg_current_snapshot()::text")
-        self.database = catalog.database_id(connection)
+        # Part of every table's id, because an OID means nothing in another database.
+        self.database = postgres.database_id(connection)
+
+    def is_foreign(self, table: Table) -> bool:
+        return not table.id.startswith(f"{self.database}/")
 
     def listing(self) -> list[Table]:
         with self.source.errors():

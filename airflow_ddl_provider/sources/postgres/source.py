@@ -103,6 +103,10 @@ class PostgresSource(Source):
         except (psycopg.Error, Problem) as error:
             log.warning("Cannot watch for migrations that wait for our read: %s", error)
 
+    def identity(self) -> str:
+        with self.errors():
+            return postgres.database_id(self.side)
+
     def doubts(self, before: Table, now: Table) -> list[Note]:
         return fingerprint.doubts(before, now)
 

@@ -42,6 +42,10 @@ class PostgresTarget(PostgresRules, SqlTarget):
             self._connection = postgres.connect(self.endpoint)
         return self._connection
 
+    def identity(self) -> str:
+        with self._errors(Place("", self.endpoint.conn_id)):
+            return postgres.database_id(self.connection)
+
     def close(self) -> None:
         if self._connection is not None:
             self._connection.close()

@@ -72,6 +72,9 @@ class SqliteTarget(SqliteRules, SqlTarget):
         connection.execute("PRAGMA foreign_keys = OFF")
         return connection
 
+    def identity(self) -> str:
+        return sqlite.identity(self.endpoint)
+
     def close(self) -> None:
         if connection := self.__dict__.pop("connection", None):
             connection.close()

@@ -1,0 +1,93 @@
+"""Values of one type as values of another, for a column whose type in the target is not the natural one."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ddl_provider.model.types import MOMENTS, Kind, Type
+from airflow_ddl_provider.rows.values import STRING, canonical, hexed, refusing, to_text, typed
+
+_MAX_EXPONENT = 150_000
+
+
+def recast(texts: pa.Array, old: Type, new: Type, is_key: bool) -> pa.Array:
+    """The texts as the new type spells them, with NULL for each that would lose something."""
+    if new.kind == Kind.BYTES and old.kind != Kind.BYTES:
+        return _each(texts, lambda text: hexed(text.encode()))
+    values = typed(texts, new).values
+    spelled, lost = _spelled(texts, values, new), values.is_null()
+    if new.kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
+        lost = pc.or_(lost, pc.match_substring_regex(texts, rf"\.\d{{{new.size or 0}}}\d*[1-9]"))
+    elif new.kind == Kind.FLOAT and (is_key or old.kind != Kind.DECIMAL):
+        lost = pc.or_(lost, _rounded(texts, values, old))
+    if is_key and old.kind in (Kind.TEXT, Kind.OTHER):
+        lost = pc.or_(lost, _ambiguous(texts, spelled, values, old, new))
+    return refusing(spelled, lost).values
+
+
+def _spelled(texts: pa.Array, values: pa.Array, new: Type) -> pa.Array:
+    if new.native == "jsonb":
+        return _each(texts, lambda text: _jsonb(json.loads(text, parse_int=Decimal, parse_float=Decimal)))
+    if new.kind == Kind.DECIMAL and values.type == STRING:
+        return _each(texts, lambda text: _number(Decimal(text)))
+    if new.kind == Kind.FLOAT:
+        return texts
+    spelled = canonical(values, new)
+    # What infinity becomes is the target's business.
+    return pc.if_else(pc.ends_with(texts, "infinity"), texts, spelled) if new.kind in MOMENTS else spelled
+
+
+def _rounded(texts: pa.Array, values: pa.Array, old: Type) -> pa.Array:
+    if old.kind == Kind.FLOAT:
+        exact = typed(texts, old).values.cast(pa.float64())
+        return pc.and_(pc.not_equal(to_text(values).cast(pa.float64()), exact), pc.is_finite(exact))
+    # An integer must be held exactly. A fraction such as 0.1 need only read back as it was written.
+    held = (values if old.kind == Kind.INTEGER else to_text(values)).to_pylist()
+    pairs = zip(texts.to_pylist(), held, pc.is_finite(values).to_pylist(), strict=True)
+    return pa.array([bool(finite) and Decimal(text) != Decimal(number) for text, number, finite in pairs], pa.bool_())
+
+
+def _ambiguous(texts: pa.Array, spelled: pa.Array, values: pa.Array, old: Type, new: Type) -> pa.Array:
+    """Two keys, such as 1 and 01, must not become one, so only one spelling of each value is let through."""
+    if new.kind == Kind.FLOAT:
+        spelled = to_text(pc.add(values, pa.scalar(0, values.type)))
+    other = pc.not_equal(spelled, texts)
+    if new.kind in MOMENTS:
+        return pc.or_(other, pc.ends_with(texts, "infinity"))
+    if new.native == "jsonb" or (new.kind == Kind.DECIMAL and not new.size):
+        return pc.or_(other, pc.match_substring_regex(texts, r"\d\.\d*0\b"))
+    return pc.or_(other, pc.ends_with(texts, " ")) if new.padded and not old.padded else other
+
+
+def _each(texts: pa.Array, spell: Callable[[str], str]) -> pa.Array:
+    def attempt(text: str) -> bytes | None:
+        try:
+            return spell(text).encode()
+        except (ValueError, ArithmeticError, RecursionError):
+            return None
+
+    return pa.array([text if text is None else attempt(text) for text in texts.to_pylist()], STRING)
+
+
+def _number(number: Decimal) -> str:
+    if abs(number.adjusted()) > _MAX_EXPONENT:
+        raise ValueError("too many digits")
+    return f"{number.copy_abs() if number.is_zero() else number:f}"
+
+
+def _jsonb(value: object) -> str:
+    """As PostgreSQL prints it: shorter keys first, and numbers with no exponent."""
+    match value:
+        case dict():
+            keys = sorted(value, key=lambda key: (len(key.encode()), key.encode()))
+            return "{" + ", ".join(f"{_jsonb(key)}: {_jsonb(value[key])}" for key in keys) + "}"
+        case list():
+            return "[" + ", ".join(map(_jsonb, value)) + "]"
+        case Decimal():
+            return _number(value)
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
