@@ -99,6 +99,14 @@ def test_values_arrive_whole(world, target_kind, group):
     check_load_and_log(world, target_kind, with_arrays(SAMPLES[group]))
 
 
+@pytest.mark.parametrize("target_kind", ["postgres"])
+@pytest.mark.parametrize("group", SAMPLES)
+def test_values_arrive_whole_by_ranges_which_may_pass_them_on_in_binary(world, target_kind, group):
+    world.sql(SETUP)
+    world.configure(range_megabytes=0.004)
+    check_load_and_log(world, target_kind, with_arrays(SAMPLES[group]))
+
+
 def test_internal_types_arrive_as_text(world, target_kind):
     world.sql("CREATE VIEW one AS SELECT 1")
     tree = "(SELECT ev_action FROM pg_rewrite WHERE ev_class = 'one'::regclass)"

@@ -6,6 +6,7 @@ import io
 import re
 import select
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import psycopg
@@ -14,10 +15,12 @@ import pyarrow.csv
 from psycopg.rows import tuple_row
 
 from airflow_ddl_provider.drivers import Endpoint
-from airflow_ddl_provider.rows.values import STRING
+from airflow_ddl_provider.rows.values import PACKED, STRING, packed
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 BATCH_BYTES = 8 << 20
+_BINARY_HEADER = b"PGCOPY\n\xff\r\n" + bytes(9)
+_BINARY_TRAILER = b"\xff\xff"
 
 _SETTINGS = {
     # A value's text must not depend on how the server, the database or the role is configured.
@@ -87,8 +90,8 @@ def describe(error: psycopg.Error) -> str:
     return error.diag.message_primary or " ".join(str(error).split())
 
 
-def _chunks(connection: Connection, statement: str) -> Iterator[bytearray]:
-    """The output of a COPY, in chunks of whole rows.
+def _chunks(connection: Connection, statement: str) -> Iterator[tuple[bytearray, int]]:
+    """The output of a COPY, in chunks of whole rows, each with the number of the server's messages in it.
 
     This speaks to libpq directly, because psycopg's `Copy` costs several times as much for each row.
     """
@@ -107,7 +110,7 @@ def _chunks(connection: Connection, statement: str) -> Iterator[bytearray]:
         return wire.get_result()
 
     wire.send_query(statement.encode())
-    chunk, finished = bytearray(), False
+    chunk, count, finished = bytearray(), 0, False
     try:
         while wire.flush():
             wait(select.POLLIN | select.POLLOUT)
@@ -118,11 +121,12 @@ def _chunks(connection: Connection, statement: str) -> Iterator[bytearray]:
                 size, row = next_row(1)
                 if size > 0:
                     chunk += row
+                    count += 1
                 elif size < 0:
                     break
                 elif len(chunk) >= BATCH_BYTES:
-                    yield chunk
-                    chunk = bytearray()
+                    yield chunk, count
+                    chunk, count = bytearray(), 0
                 else:
                     wait()
             result = next_result()
@@ -138,7 +142,7 @@ def _chunks(connection: Connection, statement: str) -> Iterator[bytearray]:
         error = psycopg.errors.error_from_result(result)
         raise error if error.sqlstate else psycopg.OperationalError("the connection was lost")
     if chunk:
-        yield chunk
+        yield chunk, count
 
 
 def copy_out(connection: Connection, query: str, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -151,7 +155,7 @@ def copy_out(connection: Connection, query: str, names: Sequence[str]) -> Iterat
         quoted_strings_can_be_null=False,
         check_utf8=False,
     )
-    for chunk in _chunks(connection, f"COPY ({query}) TO STDOUT (FORMAT csv)"):
+    for chunk, _ in _chunks(connection, f"COPY ({query}) TO STDOUT (FORMAT csv)"):
         # Arrow would take a first value that begins with U+FEFF for a byte order mark, so give it one to drop.
         if chunk.startswith(b"\xef\xbb\xbf"):
             chunk[:0] = b"\xef\xbb\xbf"
@@ -159,11 +163,34 @@ def copy_out(connection: Connection, query: str, names: Sequence[str]) -> Iterat
         yield from pyarrow.csv.read_csv(pa.BufferReader(pa.py_buffer(chunk)), read, parse, convert).to_batches()
 
 
+def copy_packed(connection: Connection, query: str) -> Iterator[pa.RecordBatch]:
+    """The rows of a query in COPY's binary format, without its header and trailer."""
+    chunks = _chunks(connection, f"COPY ({query}) TO STDOUT (FORMAT binary)")
+    chunk, count = next(chunks)
+    del chunk[: len(_BINARY_HEADER)]
+    for following in chunks:
+        yield packed(chunk, count)
+        chunk, count = following
+    # The trailer is a message of its own, and the header comes with the first message.
+    del chunk[-len(_BINARY_TRAILER) :]
+    if count > 1:
+        yield packed(chunk, count - 1)
+
+
 def copy_in(connection: Connection, table_and_columns: str, batches: Iterable[pa.RecordBatch]) -> None:
-    """Write batches of text. Every value is quoted, so that only NULL is an empty field."""
+    """Write batches of text, or packed ones. Every value is quoted, so that only NULL is an empty field."""
+    batches = iter(batches)
+    if (first := next(batches, None)) is None:
+        return
+    binary = first.schema.names == [PACKED]
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="all_valid", batch_size=8192)
-    with connection.cursor().copy(f"COPY {table_and_columns} FROM STDIN (FORMAT csv)".encode()) as copy:
-        for batch in batches:
-            sink = io.BytesIO()
-            pyarrow.csv.write_csv(batch, sink, options)
-            copy.write(sink.getbuffer())
+    statement = f"COPY {table_and_columns} FROM STDIN (FORMAT {'binary' if binary else 'csv'})"
+    with connection.cursor().copy(statement.encode()) as copy:
+        copy.write(_BINARY_HEADER if binary else b"")
+        for batch in chain([first], batches):
+            if binary:
+                copy.write(memoryview(batch[PACKED][0].as_buffer()).cast("B"))
+            else:
+                pyarrow.csv.write_csv(batch, sink := io.BytesIO(), options)
+                copy.write(sink.getbuffer())
+        copy.write(_BINARY_TRAILER if binary else b"")

@@ -134,7 +134,7 @@ def _stage(context: Context, record: Record, load: Load, number: int) -> RangeRe
                     pieces += [(Range(middle, piece.high), False), (Range(piece.low, middle), False)]
                     continue
                 reader = Reader(context, snapshot, item, load.layout)
-                rows.absorb(reader.whole(piece))
+                rows.absorb(reader.of_load(piece))
                 tally.add(reader.conformer.tally)
         except GaveWay:
             if (interruptions := interruptions + 1) > MAX_INTERRUPTIONS:

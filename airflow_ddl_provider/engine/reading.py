@@ -77,6 +77,18 @@ class Reader:
     def whole(self, range_: Range | None = None) -> Spool:
         return self._spooled(self.snapshot.rows(self.table, self.conformer.columns, range_))
 
+    def of_load(self, range_: Range) -> Spool:
+        """A range for staging. Rows that need no conversion and no check of ours are passed on unread."""
+        columns = self.conformer.columns
+        as_they_are = self.conformer.target.stages_packed and all(
+            slot.type == column.type and (slot.nullable or not column.nullable)
+            for slot, column in zip(self.layout.fed, columns, strict=True)
+        )
+        batches = (
+            self.snapshot.packed(self.table, columns, range_) if as_they_are and not self.item.wanted.key else None
+        )
+        return self.whole(range_) if batches is None else Spool(batches)
+
     def all_keys(self) -> Spool:
         return Spool(map(self.conformer.keys, self.snapshot.rows(self.table, self.table.key_columns)))
 
@@ -94,7 +106,9 @@ class Reader:
         return Spool(map(self.conformer.keys, self._gathered(logged).to_batches() if logged else ()))
 
     def _gathered(self, logged: list[pa.Table]) -> pa.Table:
-        return self._with_twins(distinct(pa.concat_tables(keys.rename_columns(self.table.key) for keys in logged)))
+        keys = pa.concat_tables(keys.rename_columns(self.table.key) for keys in logged)
+        # Duplicates within one table do no harm: both go into one query, or are told apart by `_rows`.
+        return self._with_twins(distinct(keys) if len(logged) > 1 else keys)
 
     def _rows(self, keys: pa.Table | None, parts: list[str], returned: list[pa.Array]) -> Iterator[pa.RecordBatch]:
         columns = self.conformer.columns

@@ -24,6 +24,9 @@ from airflow_ddl_provider.model.types import MOMENTS, Kind, Type
 STRING = pa.large_string()
 NULL = pa.scalar(None, STRING)
 
+PACKED = "packed"
+"""The one column of a batch whose rows are in a database's own format, for a target of the same kind."""
+
 _DAY = 86_400_000_000
 _EXACT = Context(prec=200_000)
 _MOMENT = re.compile(r"(\d{4,})-(\d\d)-(\d\d)(?:[ T](\d\d:\d\d(?::\d\d(?:\.\d+)?)?))?(?:\+00(?::00)?|Z)?( BC)?")
@@ -45,6 +48,13 @@ def string(text: str) -> pa.Scalar:
 def join(parts: list[pa.Array | str], separator: str = "") -> pa.Array:
     arrays = [string(part) if isinstance(part, str) else part for part in parts]
     return pc.binary_join_element_wise(*arrays, string(separator))
+
+
+def packed(data: bytearray, rows: int) -> pa.RecordBatch:
+    """A batch of so many rows, all of whose bytes are in its first cell."""
+    offsets = pa.concat_arrays([pa.array([0], pa.int64()), pa.repeat(len(data), rows)])
+    cells = pa.Array.from_buffers(pa.large_binary(), rows, [None, offsets.buffers()[1], pa.py_buffer(data)])
+    return pa.record_batch({PACKED: cells})
 
 
 def arrow_type(type_: Type) -> pa.DataType:

@@ -114,6 +114,10 @@ class Snapshot(ABC):
         """Rising keys that cut a table whose keys are logged into about so many ranges."""
         return []
 
+    def packed(self, table: Table, columns: Sequence[Column], range_: Range) -> Iterator[pa.RecordBatch] | None:
+        """The rows as `rows.values.packed` batches, for a target whose columns have these very types."""
+        return None
+
     def middle(self, table: Table, range_: Range) -> Bound | None:
         """A key that cuts a range about in half, if one can be found quickly."""
         return None

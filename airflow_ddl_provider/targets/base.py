@@ -76,6 +76,8 @@ class Target(Abilities, ABC):
 
     parallel = False
     """Whether several connections can write to it at once."""
+    stages_packed = False
+    """Whether `stage` takes packed rows from a source of its own dialect."""
     readable = True
     """Whether its rows can be read back, and so counted and verified."""
 

@@ -69,6 +69,14 @@ def test_pgoutput_gives_the_keys_and_none_of_a_message_that_is_cut_short(change,
 
 
 @seeded
+@given(st.sampled_from(["id", "v"]), st.sampled_from(["7", "-7", "7.5", "'7'"]), st.sampled_from(["", " old-key:"]))
+def test_the_shortcut_is_only_for_a_first_field_that_is_a_whole_number(name, value, old):
+    entry = f"table public.t: UPDATE:{old} {name}[numeric]:{value} x[integer]:1".encode()
+    assert bool(decoding.simple(entry)) == (value == "7" and not old)
+    assert decoding.begins_with(entry, decoding.head(entry), [b"id"]) == (name == "id")
+
+
+@seeded
 @given(st.binary(max_size=60))
 def test_noise_gives_no_key_and_no_exception(noise):
     entry = b"table public.t: UPDATE: ?" + noise

@@ -71,7 +71,7 @@ SAMPLES = {
         "jsonpath": ['$.a[*] ? (@ > 1 && @.b == "c")'],
         "xml": ["<a b='1'>é &amp;\n</a>", "", "bare text"],
         "tsvector": ["", "fat:2A 'it''s':3"],
-        "tsquery": ["fat & !(rat | cat:*)", "a <2> b"],
+        "tsquery": ["fat & !(rat | cat:*)", "a <2> b", ""],
     },
     "shapes_and_addresses": {
         "point": ["(0.30000000000000004,-1e300)", "(NaN,Infinity)"],

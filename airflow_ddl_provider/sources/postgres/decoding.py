@@ -11,10 +11,11 @@ from collections.abc import Sequence
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _NAME = rb"(?:" + _QUOTED + rb"|[a-z0-9_]++)"
+_TYPE = rb"(?:" + _QUOTED + rb'|[^"\[\]]++|\[\])++'
+_FIELD = re.compile(rb" (" + _NAME + rb")\[" + _TYPE + rb"\]:(B?'(?:[^']++|'')*+'|[^ ']++)(?= |\Z)")
 _HEAD = re.compile(rb"table (" + _NAME + rb")\.(" + _NAME + rb"): (INSERT|UPDATE|DELETE):( old-key:)?")
-_FIELD = re.compile(
-    rb" (" + _NAME + rb")\[((?:" + _QUOTED + rb'|[^"\[\]]++|\[\])++)\]:' + rb"(B?'(?:[^']++|'')*+'|[^ ']++)(?= |\Z)"
-)
+# Most entries begin with their key, and most keys are one plain number.
+_SIMPLE = re.compile(rb"(table \w++\.\w++: (?:INSERT|UPDATE|DELETE): \w++\[[a-z]++\]:)(\d++)(?= |\Z)")
 _NEW_TUPLE = b" new-tuple:"
 _UNCHANGED = b"unchanged-toast-datum"
 _BARE = {b"true": b"t", b"false": b"f"}
@@ -25,8 +26,18 @@ head = _HEAD.match
 """Matches an entry that changes a row. Its groups: schema and table as logged, the operation, `old-key:` if there."""
 
 
+simple = _SIMPLE.match
+"""Matches an entry that has no old key and begins with a number. Its groups: all before the number, and the number."""
+
+
 def unquoted(name: bytes) -> bytes:
     return name[1:-1].replace(b'""', b'"') if name.startswith(b'"') else name
+
+
+def begins_with(entry: bytes, start: re.Match[bytes], columns: Sequence[bytes]) -> bool:
+    """Whether the first field is all of the key."""
+    first = _FIELD.match(entry, start.end())
+    return first is not None and list(columns) == [unquoted(first[1])]
 
 
 def keys(entry: bytes, start: re.Match[bytes], columns: Sequence[bytes]) -> list[Key] | None:
@@ -51,7 +62,7 @@ def _image(entry: bytes, at: int, columns: Sequence[bytes], whole: bool) -> tupl
     while field := _FIELD.match(entry, at):
         at = field.end()
         if (name := unquoted(field[1])) in columns:
-            found[name] = field[3]
+            found[name] = field[2]
             if not whole and len(found) == len(columns):
                 break
     return found, at

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from operator import itemgetter
 
 import psycopg
 import pyarrow as pa
@@ -13,6 +14,7 @@ import pyarrow as pa
 from airflow_ddl_provider.drivers.postgres import describe
 from airflow_ddl_provider.model.errors import Retry
 from airflow_ddl_provider.model.schema import Doubt, Table
+from airflow_ddl_provider.rows.matching import distinct
 from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.sources.base import Note, Piece, Position
 from airflow_ddl_provider.sources.postgres import decoding, fingerprint
@@ -68,6 +70,7 @@ class Watch:
             self.instead = Note(Doubt.RELOAD, "its key or replica identity was altered while rows were changing")
         # The replica identity may have been switched off and on again, which hides the old key of an UPDATE.
         self.recount = fingerprint.moved(self.before, self.table, "class_xmin")
+        self.is_plain = not (self.instead or self.recount)
 
     def add(self, keys: list[decoding.Key] | None, is_update: bool) -> None:
         if self.instead or keys is None:
@@ -77,15 +80,19 @@ class Watch:
         if is_update and self.recount:
             self.notes.add(_RECOUNT)
 
+    def _texts(self, values: list[bytes]) -> pa.Array:
+        return pa.array(self.encoding.utf8(values), pa.large_binary()).cast(STRING)
+
     def take(self) -> tuple[pa.Table | None, list[Note]]:
         keys, notes = None, list(self.notes)
         if self.keys:
-            columns = zip(*dict.fromkeys(self.keys), strict=True)
+            columns = (list(map(itemgetter(n), self.keys)) for n in range(len(self.columns)))
             try:
-                keys = pa.table({str(n): pa.array(self.encoding.utf8(v), STRING) for n, v in enumerate(columns)})
+                keys = distinct(pa.table({str(n): self._texts(values) for n, values in enumerate(columns)}))
             except ValueError:
                 notes.append(_UNREADABLE)
-        self.keys, self.notes = [], set()
+        self.keys.clear()
+        self.notes.clear()
         return keys, notes
 
 

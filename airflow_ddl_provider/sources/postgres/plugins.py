@@ -29,6 +29,8 @@ class TestDecodingReader(LogReader):
             for leaf in watch.table.facts["leaves"].values():
                 self.by_name[self._name(encoding.logged(leaf["schema"]), encoding.logged(leaf["name"]))].append(watch)
         self.routes: dict[tuple[bytes, ...], list[Watch]] = {}
+        self.shortcuts: dict[bytes, list[decoding.Key]] = {}
+        """By the beginning of an entry whose number is known to be a whole key: where that goes."""
 
     def _name(self, schema: bytes, table: bytes) -> tuple[bytes, bytes]:
         return b"" if self.loose else schema, table
@@ -37,6 +39,10 @@ class TestDecodingReader(LogReader):
         return "CASE WHEN substr(data, 1, 6) = 'table ' THEN data ELSE substr(data, 1, 25) END"
 
     def gather(self, entry: bytes, wanted: bool) -> int | Mark | None:
+        simple = decoding.simple(entry)
+        if simple and wanted and (keys := self.shortcuts.get(simple[1])) is not None:
+            keys.append((simple[2],))
+            return 1
         if (start := decoding.head(entry)) is None:
             return _MARKS.get(entry)
         if not wanted:
@@ -46,6 +52,8 @@ class TestDecodingReader(LogReader):
             watches = self.routes[name] = self.by_name.get(self._name(*map(decoding.unquoted, name)), [])
         for watch in watches:
             watch.add(None if watch.instead else decoding.keys(entry, start, watch.columns), start[3] == b"UPDATE")
+            if simple and len(watches) == 1 and watch.is_plain and decoding.begins_with(entry, start, watch.columns):
+                self.shortcuts[simple[1]] = watch.keys
         return len(watches)
 
 

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from airflow_ddl_provider.drivers import literal, postgres, quote
 from airflow_ddl_provider.model.errors import Problem, ReloadNeeded, Retry, Trouble
 from airflow_ddl_provider.model.schema import Column, Table
+from airflow_ddl_provider.model.types import Kind
 from airflow_ddl_provider.rows.values import join, string
 from airflow_ddl_provider.sources.base import (
     Bound,
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 _SAMPLE_PAGES = 2_000
 _PAGE_BYTES = 8_192
+# Some versions cannot read an empty one of these back from binary.
+_FRAIL_IN_BINARY = ("tsquery", "int2vector", "oidvector")
 
 
 def denied(table: Table, role: str, hidden_rows: bool = False) -> Trouble:
@@ -129,6 +132,17 @@ class PostgresSnapshot(Snapshot):
                 query = f"SELECT {names} FROM {_from(table)} WHERE {condition}"
                 yield from postgres.copy_out(self.connection, query, [column.id for column in columns])
 
+    def packed(self, table: Table, columns: Sequence[Column], range_: Range) -> Iterator[pa.RecordBatch] | None:
+        frail = any(str(column.type).startswith(_FRAIL_IN_BINARY) for column in columns)
+        return None if frail else self._packed(table, columns, range_)
+
+    def _packed(self, table: Table, columns: Sequence[Column], range_: Range) -> Iterator[pa.RecordBatch]:
+        # The cast takes off domains: a binary array names the type of its elements.
+        values = ", ".join(f"t.{quote(column.name)}::{column.type.native}" for column in columns)
+        with self._reading(table):
+            query = f"SELECT {values} FROM {_from(table)} WHERE {_within(table, range_)}"
+            yield from postgres.copy_packed(self.connection, query)
+
     def _conditions(self, table: Table, selection: Selection) -> Iterator[str]:
         match selection:
             case Keys(keys):
@@ -204,8 +218,11 @@ def _among(table: Table, keys: pa.Table) -> str:
         texts = keys.column(n).combine_chunks()
         items = join(['"', pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"'), '"'])
         listed = pc.binary_join(pa.LargeListArray.from_arrays([0, len(items)], items), string(","))[0].as_py()
-        arrays.append(f"unnest({literal('{' + listed + '}')}::text[])")
-        cast = table.facts["casts"][column.id][0]
+        array, cast = literal("{" + listed + "}"), table.facts["casts"][column.id][0]
+        if len(table.key) == 1 and column.type.kind in (Kind.INTEGER, Kind.TEXT, Kind.UUID):
+            # The server sorts or hashes such an array, which is much quicker than a join.
+            return f"{_value(table, column)} = ANY ({array}::{cast}[])"
+        arrays.append(f"unnest({array}::text[])")
         tests.append(f"{_value(table, column)} {_operator(table, column, '=')} k.c{n}::{cast}")
     names = ", ".join(f"c{n}" for n in range(len(arrays)))
     return f"EXISTS (SELECT FROM ROWS FROM ({', '.join(arrays)}) k({names}) WHERE {' AND '.join(tests)})"

@@ -34,12 +34,14 @@ _DEPENDED_ON = ("0A000", "2BP01")
 
 class PostgresTarget(PostgresRules, SqlTarget):
     parallel = True
+    stages_packed = True
     _connection: postgres.Connection | None = None
 
     @property
     def connection(self) -> postgres.Connection:
         if self._connection is None or self._connection.closed:
             self._connection = postgres.connect(self.endpoint)
+            self._connection.execute("SET temp_buffers = '64MB'")
         return self._connection
 
     def identity(self) -> str:
@@ -160,12 +162,13 @@ class PostgresTarget(PostgresRules, SqlTarget):
         return quote("pg_temp", name)
 
     def prepare_join(self, table: str, key: Sequence[Slot]) -> None:
+        self.execute("SET LOCAL default_statistics_target = 5; SET LOCAL work_mem = '64MB'")
         self.execute(f"ANALYZE {table} ({names(key)})" if key else f"ANALYZE {table}")
 
     def merge(self, table: str, layout: Layout, rows: str | None, deleted: str | None, only: str | None) -> Written:
         try:
             with self.connection.transaction():
-                return super().merge(table, layout, rows, deleted, only)
+                return self._merge_in_one_pass(table, layout, rows, deleted, only)
         except psycopg.errors.UniqueViolation:
             # Deleting a row that others refer to could cascade.
             if rows is None or self.query(f"SELECT FROM pg_constraint WHERE confrelid = {literal(table)}::regclass"):
@@ -180,6 +183,19 @@ class PostgresTarget(PostgresRules, SqlTarget):
         )
         self.execute(f"INSERT INTO {table} ({names(layout.slots)}) OVERRIDING SYSTEM VALUE SELECT * FROM {moved}")
         return Written(updated + super().merge(table, layout, rows, None, None).written, removed)
+
+    def _merge_in_one_pass(
+        self, table: str, layout: Layout, rows: str | None, deleted: str | None, only: str | None
+    ) -> Written:
+        if rows is None or self.connection.info.server_version < 150000:
+            return super().merge(table, layout, rows, deleted, only)
+        removed, fed, key = super().merge(table, layout, None, deleted, only).deleted, layout.fed, layout.key_slots
+        written = self.execute(
+            f"MERGE INTO {table} t USING {rows} r ON ({names(key, 't.')}) = ({names(key, 'r.')}) "
+            f"WHEN MATCHED AND {self.differs(fed)} THEN UPDATE SET ({names(fed)}) = ROW({names(fed, 'r.')}) "
+            f"WHEN NOT MATCHED THEN INSERT ({names(fed)}) VALUES ({names(fed, 'r.')})"
+        )
+        return Written(written, removed)
 
     def differs(self, slots: Sequence[Slot]) -> str:
         # Compares the stored bytes: json and point have no equality, and 1.0 equals 1.00.
