@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from statistics import median
 
@@ -163,7 +164,7 @@ def small_changes(bench):
 
 
 def scale(bench):
-    results, migrations = {}, {}
+    results, altering = {}, {}
     for rows in (1_000, ROWS, 10 * ROWS):
         with ExitStack() as stack:
             source = bench.source(stack, rows)
@@ -171,7 +172,7 @@ def scale(bench):
                 with bench.world(source, kind) as world:
                     results[kind, rows] = bench.sync(world)
                     check(world)
-                    migrations[kind, rows] = bench.median(lambda world=world: _migrate(world))
+                    altering[kind, rows] = bench.median(lambda world=world: _migrate(world))
     for kind, label in LABELS.items():
         big, usual = results[kind, 10 * ROWS], results[kind, ROWS]
         against = "1,000,000 rows"
@@ -180,7 +181,7 @@ def scale(bench):
         )
         yield Figure("  its peak memory", big["megabytes"], usual["megabytes"], against, 1.5, "MB")
         yield Figure(
-            "  add, rename and drop a column", migrations[kind, 10 * ROWS], migrations[kind, 1_000], "1,000 rows", 1.25
+            "  add, rename and drop a column", altering[kind, 10 * ROWS], altering[kind, 1_000], "1,000 rows", 1.25
         )
 
 
@@ -193,6 +194,33 @@ def _migrate(world):
         seconds += time.perf_counter() - started
         assert change.written == 0
     return seconds
+
+
+def migrations(bench):
+    """How long ALTER TABLE waits during a load, while an application writes. A write that fails ends the run."""
+    with ExitStack() as stack:
+        source = bench.source(stack, 10 * ROWS)
+        world, pool = stack.enter_context(bench.world(source, "iceberg")), stack.enter_context(ThreadPoolExecutor())
+        loading, waits = pool.submit(bench.sync, world), []
+
+        def write():
+            with source.connect() as connection:
+                while not loading.done():
+                    workload.change(connection, 100, seed=len(waits))
+                    time.sleep(0.1)
+
+        writing = pool.submit(write)
+        while not wait([loading], timeout=4).done:
+            started = time.perf_counter()
+            source.sql(f"ALTER TABLE orders ALTER note SET DEFAULT '{len(waits)}'")
+            waits.append(time.perf_counter() - started)
+        loading.result()
+        writing.result()
+        world.hook.sync()
+        check(world)
+    yield Figure(
+        f"Longest wait of {len(waits)} ALTERs during a load of 10,000,000 rows", max(waits), 2, "the promise", 1
+    )
 
 
 def idle(bench):
@@ -208,4 +236,4 @@ def idle(bench):
     yield Figure("Idle cycle over 1,000 tables", seconds[1_000], seconds[10], "10 tables", max(3, 2 / seconds[10]))
 
 
-CASES = {case.__name__: case for case in (loads, changes, small_changes, scale, idle)}
+CASES = {case.__name__: case for case in (loads, changes, small_changes, scale, migrations, idle)}

@@ -144,3 +144,12 @@ def test_bounds_prune_files_and_hide_no_row(world):
         assert len(list(table.scan(condition).plan_files())) == 1
         assert table.scan(condition).to_arrow()["id"].to_pylist() == [7]
     assert table.scan(f"s = '{'é' * 45}7'").to_arrow()["id"].to_pylist() == [7]
+
+
+def test_a_schema_that_comes_back_has_its_old_id_as_a_rest_catalog_would_give_it(world):
+    start(world)
+    for migration in ("RENAME v TO w", "RENAME w TO v"):
+        world.sql(f"ALTER TABLE t {migration}")
+        world.sync()
+        world.assert_equal()
+    assert [snapshot.schema_id for snapshot in world.target.table("t").snapshots()] == [0, 1, 0]

@@ -1,6 +1,8 @@
 """Cases of PostgreSQL's log that a scenario file cannot hold: they need a second connection, or a look at the slot."""
 
 import logging
+import os
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -175,10 +177,16 @@ def test_one_transaction_updates_a_hundred_thousand_composite_keys(world):
 
 @pytest.mark.slow
 def test_an_asynchronous_commit_is_not_missed_and_a_promotion_is_noticed(make_world):
-    world = make_world(target="sqlite", settings={"postgres": {"synchronous_commit": "off", "wal_writer_delay": "10s"}})
+    world = make_world(target="sqlite", settings={"postgres": {"synchronous_commit": "off"}})
     start(world)
-    world.sql("INSERT INTO t VALUES (1)")
-    world.sync()
+    # With this server's WAL writer stopped, only our marker brings the commit to the disk.
+    [(writer,)] = world.sql("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+    os.kill(writer, signal.SIGSTOP)
+    try:
+        world.sql("INSERT INTO t VALUES (1)")
+        world.sync()
+    finally:
+        os.kill(writer, signal.SIGCONT)
     world.assert_equal()
     server = world.source.server
     server.stop()

@@ -1,5 +1,7 @@
 """Random statements for a source. Each generator looks at the live catalog, and any statement may be refused."""
 
+import re
+
 NAMES = ["a", "b", "c", "Mixed Case", "se'lect"]
 TABLES = ["t1", "t2", "t3"]
 
@@ -107,4 +109,30 @@ class SqliteHistory(History):
         return f"UPDATE {table} SET {self.chance.choice(columns)} = {value} WHERE rowid % 3 = 0"
 
 
-HISTORIES = {"postgres": PostgresHistory, "sqlite": SqliteHistory}
+class MysqlHistory(History):
+    def __init__(self, source, chance):
+        super().__init__(source, chance)
+        source.sql("SET sql_mode = 'ANSI_QUOTES'")
+
+    def create(self):
+        return super().create().replace("a text", "a varchar(9)")
+
+    def dml(self):
+        statement = super().dml().replace("AS text", "AS char")
+        return statement.replace("INSERT", "INSERT IGNORE").removesuffix(" ON CONFLICT DO NOTHING")
+
+    def _ddl(self, table, column, other):
+        alter, type_ = f"ALTER TABLE {table}", self.chance.choice(self.types)
+        common = (re.sub(r"RENAME (?!TO)", "RENAME COLUMN ", text) for text in super()._ddl(table, column, other))
+        return [
+            *common,
+            f"{alter} MODIFY {column} {type_}",
+            f"{alter} MODIFY {column} {type_} NOT NULL FIRST",
+            f"{alter} DROP {column}, ADD {column} int AFTER {other}",
+            f"{alter} DROP PRIMARY KEY",
+            f"{alter} DROP PRIMARY KEY, ADD PRIMARY KEY ({column})",
+            f"TRUNCATE {table}",
+        ]
+
+
+HISTORIES = {"mysql": MysqlHistory, "postgres": PostgresHistory, "sqlite": SqliteHistory}

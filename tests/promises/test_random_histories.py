@@ -6,8 +6,9 @@ import os
 import random
 import sqlite3
 from collections import Counter
-from itertools import count
+from itertools import count, product
 
+import MySQLdb
 import psycopg
 import pytest
 from hypothesis import HealthCheck, Phase, note, seed, settings
@@ -17,9 +18,16 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from airflow_ddl_provider import Policy
 from tests.promises.histories import HISTORIES
 from tests.promises.workers import Worker
+from tests.support.registry import USUAL_TARGETS
 from tests.support.world import World
 
 SOAK = int(os.environ.get("SOAK", "1"))
+PAIRS = [
+    *product(["postgres", "sqlite"], USUAL_TARGETS),
+    ("mysql", "iceberg"),
+    ("postgres", "mysql"),
+    ("postgres", "duckdb"),
+]
 
 #: Each policy, with the states that it may put a table in, and the call that lets the table go on.
 POLICIES = [
@@ -56,7 +64,7 @@ class Machine(RuleBasedStateMachine):
             statement = make()
             try:
                 self.world.sql(statement)
-            except (psycopg.Error, sqlite3.Error):
+            except (psycopg.Error, sqlite3.Error, MySQLdb.Error):
                 continue
             note(statement)
             self.tally["DML" if make == self.history.dml else "DDL"] += 1
@@ -129,7 +137,7 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source_kind", HISTORIES)
+@pytest.mark.parametrize(("source_kind", "target_kind"), PAIRS)
 def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, record_property):
     tally, folders = Counter(), count()
 

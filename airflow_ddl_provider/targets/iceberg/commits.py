@@ -65,11 +65,13 @@ class Commit:
     def add_snapshot(self, delta: Delta, operation: Operation | None = None) -> None:
         """The schema and the spec of `files` become the table's, with a snapshot that the stamp vouches for."""
         metadata, schema, spec = self.table.metadata, self.files.schema, self.files.spec
-        schema_id, current = metadata.current_schema_id, self.table.schema()
-        if schema != current or schema.identifier_field_ids != current.identifier_field_ids:
-            schema_id = max(known.schema_id for known in metadata.schemas) + 1
+        # A REST catalog would give a schema that it already has that one's id, which the snapshot must name.
+        same = [known.schema_id for known in (self.table.schema(), *metadata.schemas) if known == schema]
+        schema_id = same[0] if same else max(known.schema_id for known in metadata.schemas) + 1
+        if not same:
             self.updates.append(update.AddSchemaUpdate(schema_=schema.model_copy(update={"schema_id": schema_id})))
-            self.updates.append(update.SetCurrentSchemaUpdate(schema_id=-1))
+        if schema_id != metadata.current_schema_id:
+            self.updates.append(update.SetCurrentSchemaUpdate(schema_id=schema_id if same else -1))
         if spec.spec_id not in metadata.specs():
             self.updates.append(update.AddPartitionSpecUpdate(spec=spec))
             self.updates.append(update.SetDefaultSpecUpdate(spec_id=-1))
