@@ -146,9 +146,9 @@ def is_passing(error: Exception) -> bool:
 def describe(error: Exception) -> str:
     """The server's own words, unless they may quote a value."""
     code, words = code_of(error), " ".join(str(error.args[-1] if error.args else "").split())
-    if code in (1062, 1586, 1859):
+    if code in (1062, 1569, 1586, 1761, 1762, 1859):
         return f"two rows have the same value in a unique index (error {code})"
-    if code in (1064, 1292, 1300, 1366, 1367, 1411, 1525, 1526, 1644, 1690):
+    if code in (1064, 1292, 1300, 1366, 1367, 1411, 1525, 1526, 1644, 1690, 1916, 1917, 1918, 3854):
         column = re.search(r"for column ([^ ]+) at row \d+$", words)
         return f"a value or a statement is not valid{f' for column {column[1]}' if column else ''} (error {code})"
     return f"{words.rstrip('.') or 'the connection was lost'} (error {code})"

@@ -59,7 +59,19 @@ def is_outdated(book: Book, job: Job) -> bool:
 
 
 def cut(context: Context, snapshot: Snapshot, job: Job, size: Size) -> list[Bound] | None:
-    return bounds_of(context, snapshot, job.item, size)
+    return None if _was_touched(context, job.record) else bounds_of(context, snapshot, job.item, size)
+
+
+def _was_touched(context: Context, record: Record) -> bool:
+    """Whether the load that this cycle gives up met changes with no keys. New ranges would meet the next ones.
+
+    One read in one snapshot is what such a change costs an active table too.
+    """
+    # The ledger still has that load, since its end is not flushed yet.
+    stored = context.ledger.record(record.uid)
+    if stored is None or stored.load is None:
+        return False
+    return bool(context.ledger.preview(context.subscription.name).doubts(stored, Doubt.TOUCHED))
 
 
 def bounds_of(context: Context, snapshot: Snapshot, item: Item, size: Size) -> list[Bound] | None:

@@ -6,7 +6,9 @@ from contextlib import closing
 import pytest
 
 from airflow_ddl_provider import TableOptions
+from airflow_ddl_provider.drivers import mysql
 from airflow_ddl_provider.engine.reading import Reader
+from airflow_ddl_provider.ledger.records import Verb
 from airflow_ddl_provider.sources.mysql import changes, window
 from airflow_ddl_provider.sources.mysql.binlog import MYSQL_GTID, Event, Spot
 from airflow_ddl_provider.sources.mysql.snapshot import MysqlSnapshot
@@ -163,6 +165,58 @@ def test_only_a_change_that_cascades_makes_a_child_be_compared(world, whole_read
     world.sql("UPDATE t SET id = 5")
     sync(world)
     assert whole_reads == ["child"]
+
+
+def test_a_load_ends_although_cascades_come_in_every_cycle(world):
+    world.configure(range_megabytes=0.007)
+    world.sql("""
+        INSERT INTO t SELECT seq, 'p' FROM seq_3_to_9;
+        CREATE TABLE child (id int PRIMARY KEY, p int, FOREIGN KEY (p) REFERENCES t (id) ON DELETE SET NULL);
+        INSERT INTO child SELECT seq, 1 + seq % 9 FROM seq_1_to_500
+    """)
+    world.hook.sync(run_loads=False)
+    ranges = world.hook.pending_ranges()
+    assert len(ranges) > 1
+    for ref in ranges:
+        world.hook.load_range(ref)
+    world.sql("DELETE FROM t WHERE id = 1")
+    world.hook.sync(run_loads=False)
+    assert set(world.states().values()) == {"active"}
+    world.assert_equal()
+    world.hook.request(Verb.RELOAD, world.source.qualify("child"))
+    world.sql("DELETE FROM t WHERE id = 2")
+    world.hook.sync(run_loads=False)
+    assert len(world.hook.pending_ranges()) > 1, "the next load is to try ranges again"
+
+
+@pytest.mark.parametrize(
+    "migration",
+    [
+        "ALTER TABLE t DROP v, ADD v text",
+        "ALTER TABLE t DROP v, ADD v text; RENAME TABLE t TO third",
+        "INSERT INTO t VALUES (7, 'new'); RENAME TABLE t TO third",
+    ],
+)
+def test_a_new_table_under_a_former_name_is_not_taken_for_the_renamed_one(world, whole_reads, migration):
+    world.sql("RENAME TABLE t TO old")
+    sync(world)
+    world.sql(f"CREATE TABLE t LIKE old; {migration}")
+    sync(world)
+    assert world.target.rows("old", "id", "v") == [(1, "a"), (2, "b")]
+    assert "old" not in whole_reads
+
+
+@pytest.mark.parametrize("clause", ["ALTER c SET DEFAULT 6", "MODIFY c int DEFAULT 6"])
+def test_old_rows_take_the_default_that_a_later_clause_gives_a_new_column(world, clause):
+    world.sql(f"ALTER TABLE t ADD c int DEFAULT 5, {clause}")
+    sync(world)
+
+
+def test_an_error_that_quotes_a_value_is_told_without_it(world):
+    world.sql("UPDATE t SET v = 'hush' WHERE id = 1")
+    with pytest.raises(mysql.Error, match="hush") as raised:
+        world.sql("CREATE TABLE n (v int); INSERT INTO n SELECT COLUMN_GET(COLUMN_CREATE(1, v), 1 AS INT) FROM t")
+    assert "hush" not in mysql.describe(raised.value)
 
 
 def test_a_cascade_through_a_table_that_we_may_not_see_arrives(world):

@@ -116,10 +116,13 @@ class History:
         self.ids = dict(ids)
         """Only those that are not the table's own name."""
         self.trails = {table.id: Trail(table) for table in known}
+        moved = {i for i, t in self.trails.items() if i != ".".join(fold((t.seen.schema, t.seen.name)))}
+        self._taken = {*self.ids.values(), *moved}
+        """A renamed table keeps its first name as its id, which a new table of that name must not share."""
 
     def id_of(self, name: Name) -> str:
         name = self.fold(name)
-        return self.ids.get(name) or ".".join(name)
+        return self.ids.get(name) or _unused(".".join(name), self._taken)
 
     def trail(self, name: Name) -> Trail | None:
         return self.trails.get(self.id_of(name))
@@ -154,8 +157,7 @@ class History:
     def settle(self, names: Iterable[Name]) -> dict[Name, str]:
         """A distinct id for each of the tables that exist now."""
         folded = [self.fold(name) for name in names]
-        taken = set(self.ids.values())
-        taken |= {i for i, t in self.trails.items() if i != ".".join(self.fold((t.seen.schema, t.seen.name)))}
+        taken = {*self.ids.values(), *self._taken}
         ids = {}
         for name in folded:
             ids[name] = self.ids.get(name) or _unused(".".join(name), taken)

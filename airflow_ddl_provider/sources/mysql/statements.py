@@ -18,6 +18,7 @@ class Alteration:
     renamed: dict[str, str] = field(default_factory=dict)
     redefined: list[str] = field(default_factory=list)
     moved: list[str] = field(default_factory=list)
+    defaulted: list[str] = field(default_factory=list)
     added: dict[str, Token | None] = field(default_factory=dict)
     """With the constant or the NULL that old rows take, if that is known."""
     unlinked: bool = False
@@ -133,6 +134,9 @@ def _alter(tokens: Tokens, schema: str) -> Effect:
         except ValueError:
             others = [Tokens(whole[n + 1 :]).table(schema) for n, word in enumerate(words) if word == "TABLE"]
             effect.rewritten += [alteration.table, *others]
+    # MariaDB lets one clause redefine the column that another adds.
+    for name in alteration.added.keys() & {*alteration.redefined, *alteration.defaulted}:
+        alteration.added[name] = None
     return effect
 
 
@@ -155,8 +159,11 @@ def _clause(clause: Tokens, schema: str, alteration: Alteration, effect: Effect)
         name = _column(clause)
         clause.skip_past("TO")
         alteration.renamed[name] = clause.name().lower()
-    elif clause.take("RENAME INDEX", "RENAME KEY", "ALTER", "ENABLE KEYS", "DISABLE KEYS"):
+    elif clause.take("RENAME INDEX", "RENAME KEY", "ENABLE KEYS", "DISABLE KEYS"):
         return
+    elif clause.take("ALTER"):
+        if clause.next not in _INDEXES:
+            alteration.defaulted.append(_column(clause))
     elif clause.take("RENAME TO", "RENAME AS", "RENAME =", "RENAME"):
         effect.renames.append((alteration.table, clause.table(schema)))
     else:
