@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from airflow.sdk.configuration import conf
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_ddl_provider.ledger.records import Verb
+from airflow_ddl_provider.model.states import State
 from airflow_ddl_provider.operators.base import SubscriptionOperator, failed_upstream, form_tables, listed
 from airflow_ddl_provider.operators.cycle import CycleOperator
 from airflow_ddl_provider.operators.runs import start_run
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 Ranges = list[dict[str, Any]]
 _LOADING = "loading"
 """The XCom key of the tables that a run has ranges of."""
+_ASKED = "asked"
+"""The same, of those that it was asked to reload."""
 
 
 def grouped(ranges: Sequence[dict[str, Any]], most: int) -> list[Ranges]:
@@ -30,8 +33,15 @@ def grouped(ranges: Sequence[dict[str, Any]], most: int) -> list[Ranges]:
     return [list(ranges[start : start + size]) for start in range(0, len(ranges), size)]
 
 
+def _require_reloaded(hook: SubscriptionHook, names: Collection[str]) -> None:
+    """A cycle raises nothing for a table that is held or in trouble, and the run would be green for no reload."""
+    left = [s for s in hook.status() if s.table in names and s.state not in (State.ACTIVE, State.DROPPED)]
+    if left:
+        raise AirflowFailException("\n".join(f"{s.table} was not reloaded: it is {s.state}. {s.reason}" for s in left))
+
+
 class ReloadOperator(CycleOperator):
-    """Loads tables again, in this one task. Readers have the old rows until the new ones are complete.
+    """Loads tables again, in this one task, and fails if one is not `active` afterwards.
 
     :param tables: names or wildcards. Default: the run's `tables` parameter.
     """
@@ -43,7 +53,10 @@ class ReloadOperator(CycleOperator):
     def work(self, hook: SubscriptionHook, context: Context) -> Any:
         if not (tables := self.tables or form_tables(context)):
             raise AirflowFailException("No table was named. Give `tables` to the operator, or as the run's parameter.")
-        return self.report(context, hook.reload(tables))
+        names = hook.request(Verb.RELOAD, tables)
+        changes = hook.sync(only=names)
+        _require_reloaded(hook, names)
+        return self.report(context, changes)
 
 
 class PlanLoadOperator(ReloadOperator):
@@ -54,6 +67,7 @@ class PlanLoadOperator(ReloadOperator):
         if tables := self.tables or form_tables(context):
             names = hook.request(Verb.RELOAD, tables)
             changes = hook.sync(only=names, run_loads=False)
+            context["ti"].xcom_push(_ASKED, names)
         ranges = [ref for ref in hook.pending_ranges() if names is None or ref.table in names]
         self.log.info("%d ranges are left to load.", len(ranges))
         context["ti"].xcom_push(_LOADING, sorted({ref.table for ref in ranges}))
@@ -85,7 +99,10 @@ class LoadRangeOperator(SubscriptionOperator):
 
 
 class PublishOperator(CycleOperator):
-    """Commits the loads that the PlanLoadOperator before it began, and then fails if a task before it has."""
+    """Commits the loads that the PlanLoadOperator before it began.
+
+    Then it fails if a task before it has, or if a table that was asked for is not `active`.
+    """
 
     def __init__(self, *, trigger_rule: str = "all_done", **kwargs: Any) -> None:
         super().__init__(trigger_rule=trigger_rule, **kwargs)
@@ -93,10 +110,14 @@ class PublishOperator(CycleOperator):
     def work(self, hook: SubscriptionHook, context: Context) -> dict[str, int]:
         if not (planners := self.earlier(PlanLoadOperator)):
             raise AirflowFailException("A PublishOperator needs a PlanLoadOperator before it.")
-        tables = [table for task in planners for table in context["ti"].xcom_pull(task.task_id, key=_LOADING) or ()]
+        tables, asked = (
+            [table for task in planners for table in context["ti"].xcom_pull(task.task_id, key=key) or ()]
+            for key in (_LOADING, _ASKED)
+        )
         changes = hook.sync(only=tables) if tables else []
         if failed := failed_upstream(self, context):
             raise AirflowFailException(f"Task {', '.join(failed)} failed; its log says why.")
+        _require_reloaded(hook, asked)
         return self.report(context, changes)
 
 

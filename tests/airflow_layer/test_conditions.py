@@ -11,7 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from airflow.sdk.execution_time.context import OutletEventAccessors
 from markdown_it import MarkdownIt
 
-from airflow_ddl_provider import assets_of
+from airflow_ddl_provider import assets_of, build_dags
 from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.hooks import connections
 from airflow_ddl_provider.model.drift import Change, ChangeKind
@@ -134,6 +134,32 @@ def test_a_table_that_is_marked_by_hand_stays_so_until_it_is_reloaded(lite):
         execute(lite, ReloadOperator)
     assert execute(lite, ReloadOperator, tables=["main.a"]) == ["main.a"]
     lite.assert_equal()
+
+
+def test_a_reload_that_did_not_happen_is_not_green(lite):
+    dags, xcoms = build_dags(lite.subscription), {}
+    ti = SimpleNamespace(
+        dag_id="d",
+        run_id="r",
+        xcom_push=xcoms.__setitem__,
+        xcom_pull=lambda _, key: xcoms.get(key),
+        get_task_states=lambda **_: {},
+    )
+
+    def run(*tables):
+        xcoms.clear()
+        context = {"dag_run": SimpleNamespace(triggering_user_name="ann"), "params": {"tables": tables}, "ti": ti}
+        for task in ("plan_load", "publish"):
+            dags.reload.get_task(task).execute(context | {"outlet_events": OutletEventAccessors()})
+
+    lite.hook.suspend("main.b")
+    run()
+    run("main.a")
+    with pytest.raises(AirflowFailException, match=r"^main\.b was not reloaded: it is suspended"):
+        run("main.*")
+    with pytest.raises(AirflowFailException, match=r"^main\.b was not reloaded: it is suspended"):
+        execute(lite, ReloadOperator, tables="main.b")
+    assert lite.loads() == {"main.a": 3, "main.b": 1}
 
 
 def test_verify_fails_unless_it_may_repair(lite):
