@@ -22,6 +22,10 @@ class Endpoint:
     engine: Callable[[], Any] | None = None
     """Gives the hook's SQLAlchemy engine, if it has one. Its URL may lack the connection's extras."""
 
+    @property
+    def address(self) -> tuple[object, ...]:
+        return self.conn_type, *(self.fields.get(name) for name in ("host", "port", "schema"))
+
 
 def quote(*parts: str) -> str:
     """A qualified name, quoted as standard SQL has it."""

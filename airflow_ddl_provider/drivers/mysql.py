@@ -124,6 +124,12 @@ def raw_connection(endpoint: Endpoint) -> Any:
     return connection
 
 
+def identity(session: Session) -> str:
+    """Of the server, since its databases are what we call schemas."""
+    [(server,)] = session.query("SELECT md5(concat_ws('/', @@hostname, @@port, @@datadir))")
+    return str(server)
+
+
 def ticked(*parts: str) -> str:
     """A qualified name for a statement that a person will run, under any sql_mode."""
     return ".".join("`" + part.replace("`", "``") + "`" for part in parts)

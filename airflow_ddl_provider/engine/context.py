@@ -79,7 +79,9 @@ class Context:
         """Whether the target's tables are the source's too. It may take a connection to each."""
         if self.subscription.source_conn_id == self.subscription.target_conn_id:
             return True
-        return self.source_identity is not None and self.source_identity == self.target.identity()
+        if self.source_identity is not None:
+            return self.source_identity == self.target.identity()
+        return self.source.endpoint.address == self.target.endpoint.address
 
     @property
     def uses_log(self) -> bool:

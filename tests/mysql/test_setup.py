@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from airflow_ddl_provider import TableOptions
 from airflow_ddl_provider.drivers import mysql
 from airflow_ddl_provider.hooks.connections import open_ledger
 from airflow_ddl_provider.ledger.tables import VERSION_TABLE
@@ -191,3 +192,12 @@ def test_only_a_mysql_connection_needs_a_mysql_driver(make_world, monkeypatch):
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert world.target.rows("t") == [(1, 1)]
     assert "install airflow-ddl-provider[mysql]" in output
+
+
+def test_two_connections_to_one_server_never_replace_a_source_table(world):
+    world.sql(f"{TABLE}; GRANT ALL ON {world.source.database}.* TO {world.source.role}")
+    world.change_connection("target", **world.source.connection)
+    world.subscribe(existing="replace", overrides={world.source.qualify("t"): TableOptions(exclude_columns=["v"])})
+    world.sync()
+    assert "are one database" in world.reason("t")
+    assert list(world.source.columns("t")) == ["id", "v"]

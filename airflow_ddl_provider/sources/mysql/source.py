@@ -36,6 +36,10 @@ class MysqlSource(Source):
             self._side = mysql.Session(self.endpoint)
         return self._side
 
+    def identity(self) -> str:
+        with self.errors():
+            return mysql.identity(self.side)
+
     def close(self) -> None:
         if self._side is not None:
             self._side.close()

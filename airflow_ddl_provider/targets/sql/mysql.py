@@ -47,6 +47,10 @@ class MysqlTarget(MysqlRules, StepwiseTarget):
             self._session.execute("SET wait_timeout = 28800")
         return self._session
 
+    def identity(self) -> str:
+        with self._errors(Place("", self.endpoint.conn_id)):
+            return mysql.identity(self.session)
+
     def close(self) -> None:
         if self._session is not None:
             self._session.close()
