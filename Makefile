@@ -1,7 +1,7 @@
 PYTHON ?= python3
 WORKERS ?= 2
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
 # Debian packages, each as package=a file that proves it is there. The MySQL driver is compiled when it is installed.
 BUILD_PACKAGES := 'gcc=/usr/bin/gcc' 'pkg-config=/usr/bin/pkg-config' 'libmariadb-dev=/usr/include/mariadb/mysql.h' \
@@ -10,6 +10,8 @@ TEST_PACKAGES := 'postgresql=/usr/lib/postgresql/*/bin/initdb' 'mariadb-server=/
 	'chromium=/usr/bin/chromium' 'redis-server=/usr/bin/redis-server' 'openssl=/usr/bin/openssl'
 
 export AWS_EC2_METADATA_DISABLED := true
+# The tests start Python hundreds of times.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test quick soak bench lint servers
 
@@ -51,4 +53,4 @@ $(BIN)/uv:
 
 .venv/peers: benchmarks/requirements.txt | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $@
-	$(BIN)/uv pip install --quiet --python $@/bin/python --requirement $<
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $@/bin/python --requirement $<
