@@ -92,6 +92,10 @@ def check_postgres(source, target, table="public.orders"):
     assert target.sql(workload.checksum(table, workload.POSTGRES)) == expected, f"{table} differs from the source"
 
 
+def read_iceberg(metadata):
+    return _duckdb().execute("SELECT * FROM iceberg_scan(?)", [metadata]).to_arrow_table()
+
+
 def check_iceberg(source, metadata):
     found = _duckdb().execute(workload.checksum(f"iceberg_scan('{metadata}')", workload.DUCKDB)).fetchall()
     assert found == source.sql(workload.checksum("orders", workload.POSTGRES)), f"{metadata} differs from the source"

@@ -5,13 +5,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from statistics import median
+from timeit import timeit
 
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyiceberg.catalog import load_catalog
 
 from benchmarks import workload
-from benchmarks.bench import Figure, catalog_of, check, check_iceberg, check_postgres, url
+from benchmarks.bench import Figure, catalog_of, check, check_iceberg, check_postgres, read_iceberg, url
 from tests.support.postgres import PostgresTarget
 
 ROWS, CHANGES = 1_000_000, 200_000
@@ -147,6 +148,10 @@ def small_changes(bench):
             arguments = {"catalog": catalog_of(of.target), "name": f"{of.name}_target"}
             return bench.median(lambda: bench.timed("scan", **arguments)["seconds"])
 
+        def query(of):
+            metadata = of.target.table("orders").metadata_location
+            return bench.median(lambda: timeit(lambda: read_iceberg(metadata), number=1))
+
         world.hook.sync()
         loaded = size()
         for cycle in range(1, 301):
@@ -160,7 +165,8 @@ def small_changes(bench):
         check(world)
         with bench.world(source, "iceberg") as fresh:
             fresh.hook.sync()
-            yield Figure("Scan after 300 cycles", scan(world), scan(fresh), "a fresh load", 2)
+            yield Figure("Scan after 300 cycles, by DuckDB", query(world), query(fresh), "a fresh load", 2)
+            yield Figure("Scan after 300 cycles, by pyiceberg", scan(world), scan(fresh), "a fresh load", 2)
 
 
 def scale(bench):
@@ -190,9 +196,9 @@ def _migrate(world):
     for migration in ("ADD plain int", "RENAME plain TO renamed", "DROP renamed"):
         world.source.sql(f"ALTER TABLE orders {migration}")
         started = time.perf_counter()
-        [change] = world.hook.sync()
+        written = [change.written for change in world.hook.sync()]
         seconds += time.perf_counter() - started
-        assert change.written == 0
+        assert not any(written) and sum(world.loads().values()) == 1
     return seconds
 
 
