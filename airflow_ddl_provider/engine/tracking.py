@@ -155,6 +155,26 @@ class Tracker:
                 record.former_names = tuple(dict.fromkeys([*record.former_names, record.name]))
                 record.name = name
                 movers.remove((record, name))
+        self._undo_rings()
+
+    def _undo_rings(self) -> None:
+        """Target tables that have yet to follow their renames, and would each wait for the next, stay where they are.
+
+        They are then reloaded from the tables that have their names now, as after any swap.
+        """
+        behind = {
+            record.stamp.source.full_name: record
+            for record in self.by_name.values()
+            if record.stamp and record.stamp.source.full_name != record.name
+        }
+        while behind:
+            first, record = behind.popitem()
+            chain = {first: record}
+            while record.name in behind:
+                name, record = record.name, behind.pop(record.name)
+                chain[name] = record
+            for name, member in chain.items() if record.name == first else ():
+                self.by_name[name], member.name = member, name
 
     def _record(self, name: str) -> Record:
         if name not in self.by_name:

@@ -113,3 +113,12 @@ def test_a_closed_schema_holds_only_its_own_tables_and_its_stamps_count_once_it_
     pg.sync()
     assert (state(pg, "hr.x"), names(pg, "hr.x")) == ("active", {"id", "a"})
     assert len(events(pg, "stamp_mismatch")) == 2
+
+
+def test_tables_that_swap_names_by_steps_before_their_copies_have_followed_end_right(world):
+    start(world, "a", "b")
+    world.sql("UPDATE a SET a = 1; ALTER TABLE a RENAME TO c; ALTER TABLE b RENAME TO a")
+    world.hook.drain()
+    change(world, "ALTER TABLE c RENAME TO b")
+    world.assert_equal()
+    assert world.target.tables() == ["public.a", "public.b"]
