@@ -66,6 +66,9 @@ class Machine(RuleBasedStateMachine):
                 self.world.sql(statement)
             except (psycopg.Error, sqlite3.Error, MySQLdb.Error):
                 continue
+            finally:
+                if "RENAME TO" in statement and self.source_kind != "postgres":
+                    self.world._oracle.tables_were_renamed()
             note(statement)
             self.tally["DML" if make == self.history.dml else "DDL"] += 1
 

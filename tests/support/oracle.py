@@ -20,6 +20,10 @@ class Oracle:
         """Notes the source's columns. Only one that was noted, and has gone since, may stay behind in a copy."""
         self._seen |= {(table, column) for table in self._source.tables() for column in self._source.describe(table)}
 
+    def tables_were_renamed(self):
+        """In a source with no ids, a copy may then have taken along the kept columns of any table."""
+        self._seen |= {(table, column) for table in self._source.tables() for _, column in self._seen}
+
     def faults(self, table, copy, *, excluded=(), renamed=None, retyped=()):
         """What is wrong with the target table `copy` as a copy of `table`, in words. Empty if nothing is."""
         held = self._target.columns(copy)
