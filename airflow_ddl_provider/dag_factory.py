@@ -48,7 +48,7 @@ def build_dags(
 
     :param schedule: of the sync DAG.
     :param upkeep_schedule: of the upkeep DAG.
-    :param on_event: notifiers, called once for each change of schema or state.
+    :param on_event: notifiers, called for each change of schema or state.
     :param dag_arguments: for `DAG`, such as `default_args`. Those about time and runs go to the sync DAG alone.
     """
     if "dag_id" in dag_arguments:
@@ -98,17 +98,20 @@ def _with_tables_form(subscription: Subscription, arguments: dict[str, Any], des
     return arguments | {"params": {**(arguments.get("params") or {}), "tables": tables}}
 
 
+def _retries(arguments: dict[str, Any]) -> dict[str, Any]:
+    retries = {"retries": 2, "retry_delay": timedelta(seconds=30)}
+    return {name: value for name, value in retries.items() if name not in (arguments.get("default_args") or {})}
+
+
 def _reload(subscription: Subscription, arguments: dict[str, Any], ours: dict[str, Any]) -> DAG:
     arguments = _with_tables_form(subscription, arguments, "Leave it empty to finish the loads that are owed.")
-    retries = {"retries": 2, "retry_delay": timedelta(seconds=30)}
-    retries = {name: value for name, value in retries.items() if name not in (arguments.get("default_args") or {})}
     with DAG(f"{subscription.name}_reload", description="Loads tables again.", **arguments) as dag:
         plan = op.PlanLoadOperator(task_id="plan_load", **ours)
         load = op.LoadRangeOperator.partial(
             task_id="load_range",
             subscription=subscription,
             max_active_tis_per_dag=subscription.max_parallel_reads,
-            **retries,
+            **_retries(arguments),
         ).expand(ranges=plan.output)
         load >> op.PublishOperator(task_id="publish", trigger_rule="all_done", **ours)
     return dag
@@ -116,11 +119,13 @@ def _reload(subscription: Subscription, arguments: dict[str, Any], ours: dict[st
 
 def _review(subscription: Subscription, arguments: dict[str, Any], ours: dict[str, Any]) -> DAG:
     description = "Asks a person about one plan. The sync DAG starts it."
+    # A plan gets only this one run, so after a lost worker nothing else would ask about it or record the answer.
+    retries = _retries(arguments)
     with DAG(f"{subscription.name}_review", description=description, max_active_runs=_OPEN_REVIEWS, **arguments) as dag:
         chain(
             # A time-out in default_args is meant for work, and would be taken as the time allowed for an answer.
-            op.ApprovePlanOperator(task_id="approval", subscription=subscription, execution_timeout=None),
-            op.RecordDecisionOperator(task_id="record_decision", **ours),
+            op.ApprovePlanOperator(task_id="approval", subscription=subscription, execution_timeout=None, **retries),
+            op.RecordDecisionOperator(task_id="record_decision", **ours, **retries),
         )
     return dag
 

@@ -1,5 +1,7 @@
 """A cycle wired by hand, under Db2 Data Gate's rules: a new column is followed, a dropped one stops its table."""
 
+from datetime import timedelta
+
 from airflow.sdk import DAG, Param
 
 from airflow_ddl_provider import Policy, Subscription
@@ -8,6 +10,8 @@ from airflow_ddl_provider.operators import (
     CheckHealthOperator,
     DecideOperator,
     DetectDriftOperator,
+    DrainLogOperator,
+    MaintainTargetsOperator,
     MarkTablesOperator,
     ReloadOperator,
     SyncOperator,
@@ -36,3 +40,8 @@ with DAG("gate_sync", schedule="*/5 * * * *", max_active_runs=1):
 # A table in error comes back through a reload.
 with DAG("gate_reload", is_paused_upon_creation=False, params={"tables": Param([], type="array")}):
     ReloadOperator(task_id="reload", subscription=gate)
+
+# Without this, the source would keep its log while gate_sync is paused, and the lake would never be compacted.
+with DAG("gate_upkeep", schedule=timedelta(hours=1), is_paused_upon_creation=False):
+    DrainLogOperator(task_id="drain_log", subscription=gate)
+    MaintainTargetsOperator(task_id="maintain_targets", subscription=gate)

@@ -15,6 +15,7 @@ sales = Subscription(
 )
 
 # The smallest DAG that keeps a subscription in step, and turns red when it is not.
+# For lasting use, add an upkeep DAG as in data_gate_cycle.py.
 with DAG("sales_sync", schedule="*/5 * * * *", max_active_runs=1):
     sync = SyncOperator(task_id="sync", subscription=sales)
     sync >> CheckHealthOperator(task_id="check_health", subscription=sales)

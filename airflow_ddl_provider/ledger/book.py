@@ -158,8 +158,9 @@ class Book:
             )
 
     def changed(self, record: Record) -> None:
-        """Note a commit that readers can see, until `Ledger.claim_changed` hands it on."""
-        oldest = sa.func.coalesce(t.records.c.changed_at, time.time())
+        """Note a commit that readers can see, until `Ledger.mark_emitted`."""
+        # A table that waits keeps its place, but its value must differ from what an emitting task has read.
+        oldest = sa.func.coalesce(t.records.c.changed_at + 0.001, time.time())
         self._statements.append(t.records.update().where(t.records.c.uid == record.uid).values(changed_at=oldest))
 
     def add_sample(self, record: Record, rows: int) -> None:

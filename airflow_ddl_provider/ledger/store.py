@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Literal, NamedTuple
 
 import sqlalchemy as sa
 
@@ -18,6 +19,14 @@ from airflow_ddl_provider.ledger.records import Header, RangeResult, Record, Req
 from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.errors import Busy
 from airflow_ddl_provider.model.states import Event, TableStatus
+
+TURN_WAIT_SECONDS = 60
+
+
+class Unemitted(NamedTuple):
+    uid: str
+    changed_at: float
+    status: TableStatus
 
 
 def _moment(seconds: float | None) -> datetime | None:
@@ -32,17 +41,28 @@ class Ledger:
         self.database.engine.dispose()
 
     @contextmanager
-    def lease(self, subscription: str, wait: float) -> Iterator[Book]:
-        """The subscription's book, for one holder at a time."""
+    def _lock(self, name: str, wait: float, busy: Busy) -> Iterator[None]:
         with ExitStack() as stack:
             try:
-                stack.enter_context(self.database.lock(subscription, wait))
+                stack.enter_context(self.database.lock(name, wait))
             except TimeoutError:
-                raise Busy(
-                    f"Another cycle of subscription {subscription} is still running after {wait:g} s.",
-                    "Try again when it has ended, or raise [ddl_provider] lease_wait_seconds.",
-                ) from None
+                raise busy from None
+            yield
+
+    @contextmanager
+    def lease(self, subscription: str, wait: float) -> Iterator[Book]:
+        """The subscription's book, for one holder at a time."""
+        busy = Busy(
+            f"Another cycle of subscription {subscription} is still running after {wait:g} s.",
+            "Try again when it has ended, or raise [ddl_provider] lease_wait_seconds.",
+        )
+        with self._lock(subscription, wait, busy):
             yield Book(self.database, subscription, leased=True)
+
+    def turn(self, subscription: str, news: Literal["assets", "notices"]) -> AbstractContextManager[None]:
+        """News is marked as told only afterwards, so that a kill loses none. In turns, two tasks do not both tell it."""
+        busy = Busy(f"Another task is still sending the {news} of subscription {subscription}.")
+        return self._lock(f"{subscription}.{news}", TURN_WAIT_SECONDS, busy)
 
     def preview(self, subscription: str) -> Book:
         """A copy of the subscription's book, which is never written back."""
@@ -95,27 +115,28 @@ class Ledger:
             )
         return self.events(subscription, after=last or 0)
 
-    def claim_notice(self, subscription: str, event_id: int) -> bool:
-        """Mark the events up to this one as notified. False if someone else has."""
+    def mark_notified(self, subscription: str, event_id: int) -> None:
+        """Of all events up to this one."""
         row = t.subscriptions.c
         with self.database.transaction() as connection:
-            claim = t.subscriptions.update().where(row.name == subscription, row.notified < event_id)
-            return connection.execute(claim.values(notified=event_id)).rowcount == 1
+            update = t.subscriptions.update().where(row.name == subscription, row.notified < event_id)
+            connection.execute(update.values(notified=event_id))
 
-    def claim_changed(self, subscription: str, most: int) -> list[TableStatus]:
-        """Tables whose copies have changed since they were last claimed, the longest waiting first."""
+    def unemitted(self, subscription: str, most: int) -> list[Unemitted]:
+        """Tables whose copies have changed since they were last marked as emitted, the longest waiting first."""
         row = t.records.c
         waiting = row.subscription == subscription, row.changed_at.is_not(None), row.status.is_not(None)
-        claim = t.records.update().where(*waiting).values(changed_at=None)
+        query = sa.select(row.uid, row.changed_at, row.status).where(*waiting).order_by(row.changed_at).limit(most)
         with self.database.transaction() as connection:
-            found = connection.execute(
-                sa.select(row.uid, row.status).where(*waiting).order_by(row.changed_at).limit(most)
-            ).all()
-            return [
-                from_json(TableStatus, text)
-                for uid, text in found
-                if connection.execute(claim.where(row.uid == uid)).rowcount
-            ]
+            return [Unemitted(uid, at, from_json(TableStatus, text)) for uid, at, text in connection.execute(query)]
+
+    def mark_emitted(self, tables: Iterable[Unemitted]) -> None:
+        """One that has changed again meanwhile goes on waiting."""
+        row = t.records.c
+        with self.database.transaction() as connection:
+            for table in tables:
+                update = t.records.update().where(row.uid == table.uid, row.changed_at == table.changed_at)
+                connection.execute(update.values(changed_at=None))
 
     def samples(self, table_uid: str, last: int = 100) -> list[Sample]:
         """Oldest first."""

@@ -44,9 +44,13 @@ def listed(tables: Iterable[str] | str | None) -> list[str] | None:
     return [tables] if isinstance(tables, str) else list(tables)
 
 
-def form_tables(context: Context) -> list[str]:
-    """The run's `tables` parameter, as typed into the trigger dialog."""
-    return [name.strip() for name in listed(context["params"].get("tables")) or () if name.strip()]
+def form_tables(hook: SubscriptionHook, context: Context) -> list[str]:
+    """The run's `tables` parameter. Spaces around a name are slips of typing, unless a table is named so."""
+    typed = [name for name in listed(context["params"].get("tables")) or () if name.strip()]
+    if all(name == name.strip() for name in typed):
+        return typed
+    known = {*hook.subscription.tables, *(status.table for status in hook.status())}
+    return [name if name in known else name.strip() for name in typed]
 
 
 def failed_upstream(task: BaseOperator, context: Context) -> list[str]:

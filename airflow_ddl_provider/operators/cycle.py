@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_ddl_provider.hooks import SubscriptionHook, connections
+from airflow_ddl_provider.model.errors import Busy
 from airflow_ddl_provider.operators.assets import assets_of, table_asset
 from airflow_ddl_provider.operators.base import SubscriptionOperator, failed_upstream
 from airflow_ddl_provider.operators.metrics import count_rows
@@ -22,6 +23,14 @@ if TYPE_CHECKING:
 ASSETS_PER_TASK = 100
 """Airflow registers a task's Asset events within one call of its API, which times out after five seconds."""
 _AILMENTS_SHOWN = 10
+_END_CALLBACKS = ("on_success_callback", "on_failure_callback", "on_retry_callback", "on_skipped_callback")
+
+
+def _recorded_as_success(context: Context) -> bool:
+    """The success callbacks also run when the API server never heard of the success."""
+    ti = context["ti"]
+    which: dict[str, Any] = {"task_ids": [ti.task_id], "run_ids": [ti.run_id], "map_index": ti.map_index}
+    return ti.get_ti_count(ti.dag_id, states=["success"], **which) > 0
 
 
 class CycleOperator(SubscriptionOperator):
@@ -35,19 +44,41 @@ class CycleOperator(SubscriptionOperator):
         self._written: set[str] = set()
 
     def report(self, context: Context, changes: Sequence[TableChange]) -> dict[str, int]:
-        """Call it last: a task that fails emits no Asset, and must leave them to the next."""
+        """Call it last: from here to the task's end, other tasks wait with their Assets."""
         self._written = {change.table for change in changes}
         count_rows(self.subscription, changes)
-        name, alias = self.subscription.name, context["outlet_events"][assets_of(self.subscription).any_table]
-        # The ledger also knows what the CLI wrote, or a task that was killed.
-        with closing(connections.open_ledger()) as ledger:
-            for status in ledger.claim_changed(name, ASSETS_PER_TASK):
-                alias.add(table_asset(name, status.table), extra={"table": status.table, "target": status.target})
+        self._emit_assets(context)
         return {
             "tables": len(self._written),
             "written": sum(change.written for change in changes),
             "deleted": sum(change.deleted for change in changes),
         }
+
+    def _emit_assets(self, context: Context) -> None:
+        """For what the ledger has waiting, which includes what the CLI wrote, or a task that was killed."""
+        name = self.subscription.name
+        with ExitStack() as stack:
+            ledger = stack.enter_context(closing(connections.open_ledger()))
+            try:
+                stack.enter_context(ledger.turn(name, "assets"))
+            except Busy as problem:
+                self.log.warning("Assets wait for a later task. %s", problem)
+                return
+            if not (tables := ledger.unemitted(name, ASSETS_PER_TASK)):
+                return
+            alias = context["outlet_events"][assets_of(self.subscription).any_table]
+            for status in (table.status for table in tables):
+                alias.add(table_asset(name, status.table), extra={"table": status.table, "target": status.target})
+            turn = stack.pop_all()
+
+        def settle(context: Context) -> None:
+            with turn:
+                if _recorded_as_success(context):
+                    ledger.mark_emitted(tables)
+
+        # Airflow stores the events together with the task's success, so only a callback comes late enough.
+        for callbacks in _END_CALLBACKS:
+            setattr(self, callbacks, [settle, *getattr(self, callbacks)])
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> OperatorLineage:
         from airflow_ddl_provider.operators.lineage import lineage

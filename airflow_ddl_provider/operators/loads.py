@@ -51,7 +51,7 @@ class ReloadOperator(CycleOperator):
         self.tables = listed(tables)
 
     def work(self, hook: SubscriptionHook, context: Context) -> Any:
-        if not (tables := self.tables or form_tables(context)):
+        if not (tables := self.tables or form_tables(hook, context)):
             raise AirflowFailException("No table was named. Give `tables` to the operator, or as the run's parameter.")
         names = hook.request(Verb.RELOAD, tables)
         changes = hook.sync(only=names)
@@ -64,7 +64,7 @@ class PlanLoadOperator(ReloadOperator):
 
     def work(self, hook: SubscriptionHook, context: Context) -> list[Ranges]:
         names, changes = None, []
-        if tables := self.tables or form_tables(context):
+        if tables := self.tables or form_tables(hook, context):
             names = hook.request(Verb.RELOAD, tables)
             changes = hook.sync(only=names, run_loads=False)
             context["ti"].xcom_push(_ASKED, names)

@@ -1,4 +1,4 @@
-"""`on_event`: Airflow's notifiers, called once for each change of schema or state."""
+"""`on_event`: Airflow's notifiers, called for each change of schema or state."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_ddl_provider.ledger.store import Ledger
+    from airflow_ddl_provider.model.states import Event
 
 log = logging.getLogger(__name__)
 
@@ -34,16 +35,23 @@ def notifiers(on_event: OnEvent) -> list[Notifier] | None:
 
 
 def notify(ledger: Ledger, subscription: str, listeners: Sequence[Notifier], context: Context) -> None:
-    """Each event is claimed before it is sent, so that tasks which run at once do not both send it."""
-    events = ledger.unnotified(subscription)
-    for event in events if listeners else ():
-        if event.kind in _KINDS and ledger.claim_notice(subscription, event.id or 0):
-            for listener in listeners:
-                # Rendering a notifier's templates overwrites them.
-                fresh = copy.deepcopy(listener) if isinstance(listener, BaseNotifier) else listener
-                try:
-                    fresh({**context, "ddl_event": event, "ddl_subscription": subscription})
-                except Exception:
-                    log.exception("An on_event notifier failed for: %s: %s", event.table, event.message)
-    if events:
-        ledger.claim_notice(subscription, events[-1].id or 0)
+    if not ledger.unnotified(subscription):
+        return
+    with ledger.turn(subscription, "notices"):
+        events = ledger.unnotified(subscription)
+        for event in events:
+            if listeners and event.kind in _KINDS:
+                _send(event, listeners, {**context, "ddl_event": event, "ddl_subscription": subscription})
+                ledger.mark_notified(subscription, event.id or 0)
+        if events:
+            ledger.mark_notified(subscription, events[-1].id or 0)
+
+
+def _send(event: Event, listeners: Sequence[Notifier], context: dict[str, Any]) -> None:
+    for listener in listeners:
+        # Rendering a notifier's templates overwrites them.
+        fresh = copy.deepcopy(listener) if isinstance(listener, BaseNotifier) else listener
+        try:
+            fresh(dict(context))
+        except Exception:
+            log.exception("An on_event notifier failed for: %s: %s", event.table, event.message)

@@ -55,7 +55,7 @@ class VerifyOperator(CycleOperator):
         self.tables, self.repair, self.budget, self.older_than = listed(tables), repair, budget, older_than
 
     def work(self, hook: SubscriptionHook, context: Context) -> dict[str, int]:
-        if asked := form_tables(context):
+        if asked := form_tables(hook, context):
             results = hook.verify(asked, self.repair)
         elif self.tables or hook.status():
             results = hook.verify(self.tables, self.repair, self.budget, self.older_than)

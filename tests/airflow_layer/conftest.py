@@ -14,12 +14,18 @@ from tests.support.sqlite import SqliteDatabase
 from tests.support.world import World
 
 HEADER = """\
+import os, signal
 from datetime import timedelta
 from airflow.sdk import DAG
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow_ddl_provider import Subscription, assets_of, build_dags
 from airflow_ddl_provider.operators import *
 from airflow_ddl_provider.sensors import *
+
+def die_once(context, _):
+    if context["ti"].try_number == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+
 """
 SMALL_RANGES = "0.25"
 

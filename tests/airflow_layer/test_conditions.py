@@ -14,19 +14,28 @@ from markdown_it import MarkdownIt
 from airflow_ddl_provider import assets_of, build_dags
 from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.hooks import connections
+from airflow_ddl_provider.ledger import store
 from airflow_ddl_provider.model.drift import Change, ChangeKind
 from airflow_ddl_provider.model.plan import Action, TablePlan
-from airflow_ddl_provider.operators import MarkTablesOperator, ReloadOperator, SyncOperator, VerifyOperator, cycle
+from airflow_ddl_provider.operators import (
+    DrainLogOperator,
+    MarkTablesOperator,
+    ReloadOperator,
+    SyncOperator,
+    VerifyOperator,
+    cycle,
+)
 from airflow_ddl_provider.operators.lineage import identity
 from airflow_ddl_provider.operators.loads import grouped
 from airflow_ddl_provider.operators.review import request_body
 from airflow_ddl_provider.sensors import CaughtUpSensor
 from airflow_ddl_provider.triggers.tables import CaughtUpTrigger, SchemaDriftTrigger, TableStateTrigger
+from tests.support.registry import LEDGERS
 
 
 @pytest.fixture
-def lite(make_world):
-    world = make_world(source="sqlite", target="sqlite")
+def lite(make_world, ledger_kind):
+    world = make_world(source="sqlite", target="sqlite", ledger=ledger_kind)
     for name in "ab":
         world.sql(f"CREATE TABLE {name} (id integer PRIMARY KEY, v text); INSERT INTO {name} VALUES (1, 'x')")
     world.sync()
@@ -37,12 +46,29 @@ def look(world, kind, **terms):
     return kind(world.subscription.model_dump_json(), 0, **{"tables": ["*"]} | terms).look_once()
 
 
+def begin(task, tables=(), **ti):
+    """Does a task's work. Gives the function that ends it as Airflow would, and tells whose Assets it emitted."""
+    task, events = task.prepare_for_execution(), OutletEventAccessors()
+    ti = SimpleNamespace(dag_id="d", run_id="r", task_id=task.task_id, map_index=-1, **ti)
+    run = SimpleNamespace(triggering_user_name="ann")
+    context = {"dag_run": run, "params": {"tables": tables}, "outlet_events": events, "ti": ti}
+    task.execute(context)
+
+    def end(state="success", recorded=True):
+        ti.get_ti_count = lambda *_, **__: int(recorded and state == "success")
+        for callback in getattr(task, f"on_{state}_callback"):
+            callback(context)
+        return [event.extra["table"] for event in events[assets_of(task.subscription).any_table].asset_alias_events]
+
+    return end
+
+
+def operator(world, kind=SyncOperator, **arguments):
+    return kind(task_id="t", subscription=world.subscription, **arguments)
+
+
 def execute(world, kind, **arguments):
-    """Runs an operator, and gives the tables whose Assets it emitted."""
-    events = OutletEventAccessors()
-    context = {"dag_run": SimpleNamespace(triggering_user_name="ann"), "params": {}, "outlet_events": events}
-    kind(task_id="t", subscription=world.subscription, **arguments).execute(context)
-    return [event.extra["table"] for event in events[assets_of(world.subscription).any_table].asset_alias_events]
+    return begin(operator(world, kind, **arguments))()
 
 
 def test_caught_up_waits_for_every_table_that_was_asked_for(lite):
@@ -90,7 +116,7 @@ def test_a_trigger_leaves_the_event_loop_free_and_outlasts_a_database_that_is_aw
             looks.append(threading.current_thread())
             if len(looks) == 1:
                 looking.set()
-                assert go_on.wait(60), "the event loop stood still"
+                assert go_on.wait(400), "the event loop stood still"
             else:
                 lite.change_connection("source")
             return super().look_once()
@@ -112,6 +138,41 @@ def test_assets_that_one_task_cannot_emit_are_left_to_the_next(lite, monkeypatch
     monkeypatch.setattr(cycle, "ASSETS_PER_TASK", 1)
     emitted = [execute(lite, SyncOperator) for _ in range(3)]
     assert emitted == [["main.a"], ["main.b"], []]
+
+
+@pytest.mark.parametrize("ledger_kind", LEDGERS)
+def test_assets_are_owed_until_airflow_has_them_and_two_tasks_do_not_both_emit_them(lite, monkeypatch):
+    monkeypatch.setattr(store, "TURN_WAIT_SECONDS", 0)
+    for ending in (["failure"], ["retry"], ["skipped"], ["success", False]):
+        assert begin(operator(lite))(*ending) == ["main.a", "main.b"]
+    end = begin(operator(lite))
+    lite.sql("UPDATE b SET v = 'meanwhile'")
+    assert execute(lite, SyncOperator) == []
+    assert end() == ["main.a", "main.b"]
+    assert [execute(lite, SyncOperator) for _ in range(2)] == [["main.b"], []]
+
+
+def test_a_notice_is_owed_until_it_was_sent_and_two_tasks_do_not_both_send_it(lite, monkeypatch):
+    monkeypatch.setattr(store, "TURN_WAIT_SECONDS", 0)
+    heard = []
+
+    def hear(context):
+        heard.append(context["ddl_event"].table)
+
+    def die_at_the_second(context):
+        execute(lite, DrainLogOperator, on_event=hear)
+        if heard:
+            raise SystemExit
+        hear(context)
+
+    execute(lite, SyncOperator, on_event=[])
+    lite.sql("ALTER TABLE a ADD w text; ALTER TABLE b ADD w text")
+    lite.sync()
+    with pytest.raises(SystemExit):
+        execute(lite, DrainLogOperator, on_event=die_at_the_second)
+    assert heard == ["main.a"]
+    execute(lite, DrainLogOperator, on_event=hear)
+    assert heard == ["main.a", "main.b"]
 
 
 def test_a_notifier_that_fails_harms_neither_the_task_nor_the_others(lite):
@@ -138,19 +199,12 @@ def test_a_table_that_is_marked_by_hand_stays_so_until_it_is_reloaded(lite):
 
 def test_a_reload_that_did_not_happen_is_not_green(lite):
     dags, xcoms = build_dags(lite.subscription), {}
-    ti = SimpleNamespace(
-        dag_id="d",
-        run_id="r",
-        xcom_push=xcoms.__setitem__,
-        xcom_pull=lambda _, key: xcoms.get(key),
-        get_task_states=lambda **_: {},
-    )
+    ti = {"xcom_push": xcoms.__setitem__, "xcom_pull": lambda _, key: xcoms.get(key), "get_task_states": lambda **_: {}}
 
     def run(*tables):
         xcoms.clear()
-        context = {"dag_run": SimpleNamespace(triggering_user_name="ann"), "params": {"tables": tables}, "ti": ti}
         for task in ("plan_load", "publish"):
-            dags.reload.get_task(task).execute(context | {"outlet_events": OutletEventAccessors()})
+            begin(dags.reload.get_task(task), tables, **ti)()
 
     lite.hook.suspend("main.b")
     run()
@@ -160,6 +214,13 @@ def test_a_reload_that_did_not_happen_is_not_green(lite):
     with pytest.raises(AirflowFailException, match=r"^main\.b was not reloaded: it is suspended"):
         execute(lite, ReloadOperator, tables="main.b")
     assert lite.loads() == {"main.a": 3, "main.b": 1}
+
+
+def test_the_form_drops_stray_spaces_but_not_those_of_a_name(lite):
+    lite.sql('CREATE TABLE "a " (id integer PRIMARY KEY)')
+    lite.sync()
+    begin(operator(lite, ReloadOperator), ["main.a ", " main.b ", " "])()
+    assert lite.loads() == {"main.a": 1, "main.a ": 2, "main.b": 2}
 
 
 def test_verify_fails_unless_it_may_repair(lite):

@@ -44,7 +44,7 @@ def test_the_examples_are_found_with_no_connection_and_no_driver():
     found = parse(ROOT / "dags")
     assert found["errors"] == {} and found["connections"] == []
     built = {f"{name}_{dag}" for name in ("shop", "billing") for dag in ("sync", "reload", "review", "upkeep")}
-    assert set(found["dags"]) == built | {"gate_sync", "gate_reload", "sales_sync", "sales_report"}
+    assert set(found["dags"]) == built | {"gate_sync", "gate_reload", "gate_upkeep", "sales_sync", "sales_report"}
     assert "airflow_ddl_provider" in found["imported"]
     assert not {"pyarrow", "pyiceberg", "psycopg", "psycopg2", "MySQLdb", "ibm_db"} & set(found["imported"])
 
@@ -70,6 +70,8 @@ def test_dag_arguments_reach_the_dags_that_they_are_meant_for():
     assert [dag.schedule for dag in dags] == ["@daily", None, None, timedelta(hours=1)]
     assert all(set(dag.tags) == {"ddl", "team"} for dag in dags)
     assert {task.retries for dag in dags for task in dag.tasks} == {7}
+    retried = {task.task_id: task.retries for dag in build_dags(SHOP) for task in dag.tasks if task.retries}
+    assert retried == {"load_range": 2, "approval": 2, "record_decision": 2}
     assert dags.review.get_task("approval").response_timeout is None
     assert dags.reload.get_task("load_range").max_active_tis_per_dag == SHOP.max_parallel_reads
 

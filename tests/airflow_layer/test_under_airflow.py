@@ -25,6 +25,11 @@ def first_run(airflow, dag_id):
     return wait_for(lambda: airflow.runs(dag_id), f"a run of {dag_id}")[0]
 
 
+def answer(run, option):
+    run.call("PATCH", "/taskInstances/approval/-1/hitlDetails", {"chosen_options": [option]})
+    return run
+
+
 def create(world, *tables):
     for table in tables:
         world.sql(f'CREATE TABLE "{table}" (id int PRIMARY KEY, a text); INSERT INTO "{table}" VALUES (1, \'one\')')
@@ -144,14 +149,14 @@ def test_a_downstream_dag_starts_only_for_a_changed_table_while_another_is_in_er
             with DAG(f"{sub.name}_on_{name}", schedule=schedule, is_paused_upon_creation=False):
                 EmptyOperator(task_id="nothing")
         with DAG(f"{sub.name}_one_task"):
-            SyncOperator(task_id="sync", subscription=sub)
+            SyncOperator(task_id="sync", subscription=sub, post_execute=die_once, retries=1, retry_delay=timedelta(0))
     """)
 
     def started():
         return {name: len(airflow.runs(f"{pg.name}_on_{name}")) for name in ("changed", "unchanged", "cycle", "any")}
 
-    # The first load was not made by a task, and is announced all the same.
-    green(airflow.trigger(f"{pg.name}_one_task"))
+    # The first load was not made by a task, and the first try is killed with the Assets in hand.
+    assert green(airflow.trigger(f"{pg.name}_one_task")).call("GET", "/taskInstances/sync")["try_number"] == 2
     wait_for(lambda: set(started().values()) == {1}, "a run of each downstream DAG", started)
 
     pg.sql("UPDATE changed SET a = 'new'; ALTER TABLE broken DROP a; ALTER TABLE stale ADD b int")
@@ -254,8 +259,9 @@ def test_each_plan_is_asked_about_once_and_any_decision_settles_its_request(airf
     assert "public.&lt;img src=x onerror=alert(1)&gt;{{7+7}}```" in shown and "<img" not in shown
     assert "ADD COLUMN" in shown
 
+    # One by one: a decision that finds the lease taken waits for the next cycle.
     for name, option in {HOSTILE: "Approve", "refused": "Reject"}.items():
-        run[name].call("PATCH", "/taskInstances/approval/-1/hitlDetails", {"chosen_options": [option]})
+        green(answer(run[name], option))
     pg.hook.approve("public.elsewhere")
     for name in (HOSTILE, "refused", "elsewhere"):
         assert green(run[name]).tasks() == {"approval": "success", "record_decision": "success"}
@@ -278,6 +284,32 @@ def test_each_plan_is_asked_about_once_and_any_decision_settles_its_request(airf
     assert green(run["overtaken"]).tasks()["approval"] == "skipped"
     assert green(requests()["refused"][1][0]).tasks()["approval"] == "skipped"
     assert columns(pg, "overtaken") == ["id", "a"]
+
+
+def test_a_plan_is_asked_about_again_when_a_worker_is_lost_with_the_answer(airflow, pg, deploy):
+    create(pg, "t")
+    pg.subscribe(policy=Policy(mode="on_demand"))
+    pg.sync()
+    pg.sql("ALTER TABLE t ADD b int")
+    deploy("""
+        dags = build_dags(sub, schedule=None, upkeep_schedule=None, default_args={"retry_delay": timedelta(0)})
+        for task in dags.review.tasks:
+            task._post_execute_hook = die_once
+        with DAG(f"{sub.name}_ask"):
+            RequestReviewOperator(task_id="ask", subscription=sub)
+    """)
+    green(airflow.trigger(f"{pg.name}_ask"))
+    [run] = airflow.runs(f"{pg.name}_review")
+    run.wait_for_task("approval", "deferred", "failed")
+    answer(run, "Reject")
+    wait_for(lambda: run.call("GET", "/taskInstances/approval")["try_number"] == 2, "a second try", run.describe)
+    run.wait_for_task("approval", "deferred", "failed")
+    assert not run.call("GET", "/taskInstances/approval/-1/hitlDetails")["response_received"]
+    green(answer(run, "Approve"))
+    assert run.call("GET", "/taskInstances/record_decision")["try_number"] == 2
+    assert [(e.kind, e.actor) for e in pg.hook.events() if e.kind in ("approve", "reject")] == [("approve", "admin")]
+    pg.sync()
+    pg.assert_equal()
 
 
 def test_each_sensor_defers_and_resumes(airflow, pg, deploy):
@@ -323,7 +355,7 @@ def test_every_example_runs(airflow, pg, tmp_path):
         airflow.add_dags(f"{name}.py", text)
     airflow.wait_for_dags(*(f"{name}_sync" for name in examples.values()))
     airflow.pause("sales_report", False)
-    for name in ("shop", "billing"):
+    for name in ("shop", "billing", "gate"):
         green(first_run(airflow, f"{name}_upkeep"))
 
     runs = {name: airflow.trigger(f"{name}_sync") for name in examples.values()}

@@ -10,6 +10,7 @@ made before are there too. `airflow.add_connection` adds one later.
 
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -26,6 +27,8 @@ from tests.support.servers import free_port
 
 PATIENCE = 400
 """Seconds. Only a failing test waits this long."""
+NO_KEEPALIVE = httpx.Limits(max_keepalive_connections=0)
+"""A connection that is kept alive races with the server's closing it."""
 
 
 def wait_for(condition, what, explain=str):
@@ -34,7 +37,7 @@ def wait_for(condition, what, explain=str):
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"waited in vain for {what}\n{explain()}")
-        time.sleep(0.4)
+        time.sleep(0.3)
     return value
 
 
@@ -45,6 +48,7 @@ class AirflowServer(ExitStack):
         super().__init__()
         self.home = Path(folder) / "airflow"
         self.dags = self.home / "dags"
+        self.database = self.home / "airflow.db"
         self.dags.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}{base_path}"
@@ -63,10 +67,13 @@ class AirflowServer(ExitStack):
                 "execution_api_server_url": f"{self.url}/execution/",
                 "simple_auth_manager_users": "admin:admin,viewer:viewer",
                 "dagbag_import_timeout": PATIENCE,
+                "task_success_overtime": PATIENCE,
             },
+            "database": {"sql_alchemy_conn": f"sqlite:///{self.database}?timeout=60"},
             "api": {"host": "127.0.0.1", "port": self.port, "base_url": self.url, "workers": 1},
             "api_auth": {"jwt_secret": secrets.token_hex(32)},
-            "workers": {"execution_api_timeout": 60},
+            # A task's supervisor often lingers for one heartbeat interval after the task has ended.
+            "workers": {"execution_api_timeout": 60, "min_heartbeat_interval": 1},
             "scheduler": {"scheduler_idle_sleep_time": 0.3},
             # New files are seen at once, and parsed only when they have changed.
             "dag_processor": {
@@ -81,6 +88,7 @@ class AirflowServer(ExitStack):
             "AIRFLOW_HOME": str(self.home),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "AWS_EC2_METADATA_DISABLED": "true",
+            "PYTHONUNBUFFERED": "1",
             "NO_PROXY": "127.0.0.1",
             **{
                 f"AIRFLOW__{section}__{name}".upper(): str(value)
@@ -146,9 +154,7 @@ class AirflowServer(ExitStack):
             login = {"username": user, "password": self.passwords[user]}
             answer = httpx.post(f"{self.url}/auth/token", json=login, timeout=PATIENCE, trust_env=False)
             headers["Authorization"] = f"Bearer {answer.raise_for_status().json()['access_token']}"
-        # A connection that is kept alive races with the server's closing it.
-        limits = httpx.Limits(max_keepalive_connections=0)
-        return httpx.Client(base_url=self.url, headers=headers, timeout=PATIENCE, limits=limits, trust_env=False)
+        return httpx.Client(base_url=self.url, headers=headers, timeout=PATIENCE, limits=NO_KEEPALIVE, trust_env=False)
 
     def call(self, method, path, body=None, **query):
         """A call of the REST API as the admin. `path` is what follows /api/v2."""
@@ -212,14 +218,39 @@ class Run:
 
     def wait(self):
         wait_for(lambda: self.state in ("success", "failed"), f"the end of a run of {self.dag_id}", self.describe)
+        for task in self._instances():
+            self._wait_for_process(task)
         return self
 
     def wait_for_task(self, task_id, *states):
-        wait_for(lambda: self.tasks().get(task_id) in states, f"{task_id} to be {states}", self.describe)
+        """For states in which the task does not run."""
+
+        def reached():
+            return [task for task in self._instances() if task["task_id"] == task_id and task["state"] in states]
+
+        self._wait_for_process(wait_for(reached, f"{task_id} to be {states}", self.describe)[0])
+
+    def _wait_for_process(self, task):
+        """A task's process outlives its state: until the scheduler hears of its end, callbacks and logs may be due.
+
+        And Airflow 3.3's LocalExecutor fails a deferred task that is resumed before then, for a "state mismatch".
+        """
+        if task["pid"] is None:
+            return
+        key = (
+            f"for task instance TaskInstanceKey(dag_id={self.dag_id!r}, task_id={task['task_id']!r}, "
+            f"run_id={self.run_id!r}, try_number={task['try_number']}, map_index={task['map_index']})"
+        )
+        ended = re.compile(f"Received executor event with state (success|failed) {re.escape(key)}")
+        log = self.server.home / "scheduler.log"
+        wait_for(lambda: ended.search(log.read_text(errors="replace")), f"the executor's event {key}", self.describe)
+
+    def _instances(self):
+        return self.call("GET", "/taskInstances", limit=100)["task_instances"]
 
     def tasks(self):
         """States by task id. A mapped task is there as "load_range.0", "load_range.1" and so on."""
-        found = self.call("GET", "/taskInstances", limit=100)["task_instances"]
+        found = self._instances()
         return {t["task_id"] + (f".{t['map_index']}" if t["map_index"] >= 0 else ""): t["state"] for t in found}
 
     def log(self, task_id):
