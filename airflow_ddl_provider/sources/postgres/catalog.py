@@ -41,7 +41,7 @@ SELECT t.root, t.oid, t.attached, n.nspname, c.relname, c.relkind, c.relpersiste
     (SELECT description FROM pg_description WHERE objoid = c.oid AND classoid = 1259 AND objsubid = 0) AS comment,
     (SELECT json_agg(json_build_object(
         'oid', i.indexrelid, 'primary', i.indisprimary, 'immediate', i.indimmediate, 'identity', i.indisreplident,
-        'columns', (SELECT array_agg(a.attname ORDER BY k.n)
+        'xmin', i.xmin::text, 'columns', (SELECT array_agg(a.attname ORDER BY k.n)
             FROM unnest(i.indkey::int2[]) WITH ORDINALITY k(attnum, n)
             JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum WHERE k.n <= i.indnkeyatts)))
      FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid AND (i.indisprimary OR i.indisreplident)) AS indexes,
@@ -110,6 +110,8 @@ def _as_published(table: Table, tree: Sequence[Any], attributes: Sequence[Any], 
     root = next(relation for relation in tree if relation.oid == relation.root)
     generated = {str(attribute.attnum) for attribute in attributes if attribute.generated}
     facts = {"published": publication.membership(root), "relations": [relation.oid for relation in tree]}
+    if publication.via_root:
+        facts["root_xmin"] = root.class_xmin
     return replace(
         table,
         logged=tuple(id_ for id_ in table.logged if id_ not in generated),
@@ -180,13 +182,15 @@ def _identity(leaf: Any) -> dict[str, Any]:
 
 
 def _leaf(leaf: Any) -> dict[str, Any]:
+    # A move of the replica identity from one index to another, and back, leaves pg_class alone.
+    index_xmin = f"/{_identity(leaf).get('xmin')}" if leaf.relreplident == "i" else ""
     return {
         "schema": leaf.nspname,
         "name": leaf.relname,
         "filenode": leaf.relfilenode,
         "attached": leaf.attached,
         "type_xmin": leaf.type_xmin,
-        "class_xmin": leaf.class_xmin,
+        "class_xmin": leaf.class_xmin + index_xmin,
         "schema_xmin": leaf.schema_xmin,
         "identity": f"{leaf.relreplident}{_identity(leaf).get('oid', '')}",
     }

@@ -20,6 +20,8 @@ def doubts(before: Table, now: Table) -> list[Note]:
     ]
     if before.facts.get("published") != now.facts.get("published"):
         return [Note(Doubt.RELOAD, "the publication was altered, and may have left the table out for a time")]
+    if _had_a_parent(before, now):
+        return [Note(Doubt.RELOAD, "it may have been a partition for a time, and published under its root's name")]
     old, new = before.facts["leaves"], now.facts["leaves"]
     intact = {oid for oid in old.keys() & new.keys() if not _break(old[oid], new[oid])}
     if now.facts["kind"] != "p":
@@ -30,6 +32,13 @@ def doubts(before: Table, now: Table) -> list[Note]:
     if old.keys() - intact:
         notes.append(Note(Doubt.LOST_PART, "a partition was detached, dropped or truncated"))
     return notes
+
+
+def _had_a_parent(before: Table, now: Table) -> bool:
+    """ATTACH and DETACH leave no trace but that they touch the table and every column of it."""
+    if before.facts.get("root_xmin") in (None, now.facts.get("root_xmin")):
+        return False
+    return not {(c.id, c.changed_in) for c in before.columns} & {(c.id, c.changed_in) for c in now.columns}
 
 
 def _break(old: dict[str, Any], new: dict[str, Any]) -> str:

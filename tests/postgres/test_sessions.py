@@ -1,0 +1,61 @@
+"""Our sessions at the source: what they must not trust, and what they must not hold."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from airflow_ddl_provider.engine.conform import Conformer
+
+
+@pytest.fixture
+def target_kind():
+    return "sqlite"
+
+
+@pytest.fixture
+def german(monkeypatch):
+    """A locale that servers started from now on can use, in a folder that their account can read."""
+    if not Path("/usr/share/i18n/locales/de_DE").exists():
+        pytest.skip("The sources of locales are not installed (Debian: apt-get install locales)")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        subprocess.run(["localedef", "-i", "de_DE", "-f", "ISO-8859-1", f"{folder}/de_DE"], check=True)
+        monkeypatch.setenv("LOCPATH", folder)
+        yield "de_DE"
+
+
+@pytest.mark.slow
+def test_money_is_spelt_alike_whatever_the_locale_of_the_role(german, make_world):
+    world = make_world(target="sqlite", settings={})
+    world.sql("CREATE TABLE t (price money PRIMARY KEY); INSERT INTO t VALUES (1234.5), (1)")
+    world.sync()
+    world.sql(f"ALTER ROLE {world.source.role} SET lc_monetary = '{german}'")
+    world.sql("UPDATE t SET price = price * 2")
+    world.sync()
+    assert world.target.rows("t") == [("$2,469.00",), ("$2.00",)]
+
+
+def test_a_table_that_has_been_read_is_not_kept_locked(world, monkeypatch):
+    world.sql("CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1); CREATE TABLE b AS TABLE a")
+    rows, locked = Conformer.rows, []
+
+    def look(conformer, batch):
+        query = "SELECT relation::regclass::text FROM pg_locks WHERE relation IN ('a'::regclass, 'b'::regclass)"
+        locked.append([name for (name,) in world.sql(f"{query} AND database = {database}")])
+        return rows(conformer, batch)
+
+    [(database,)] = world.sql("SELECT oid FROM pg_database WHERE datname = current_database()")
+    monkeypatch.setattr(Conformer, "rows", look)
+    world.sync()
+    assert sorted(locked) == [["a"], ["b"]]
+
+
+def test_the_server_is_told_to_end_the_session_of_a_worker_that_freezes_or_vanishes(world):
+    # A view shows the settings of whoever reads it.
+    names = "'idle_in_transaction_session_timeout', 'tcp_user_timeout'"
+    world.sql(f"CREATE VIEW limits AS SELECT name, setting::int > 0 AS is_set FROM pg_settings WHERE name IN ({names})")
+    world.subscribe(tables=["public.limits"], capture="compare")
+    world.sync()
+    assert world.target.rows("limits", "is_set") == [(1,), (1,)]
