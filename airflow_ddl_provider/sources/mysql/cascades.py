@@ -43,17 +43,29 @@ def links_of(definition: str, schema: str) -> Iterator[Link]:
             yield Link(columns, parent, referenced, *on)
 
 
+def row_end_of(definition: str) -> str | None:
+    """The column that ends a row's life in a system-versioned table. A DELETE there is logged as its update."""
+    tokens = Tokens.of(definition, ANSI_QUOTES)
+    tokens.skip_past("(")
+    periods = [_columns(part)[-1] for part in tokens.parts() if part.take("PERIOD FOR SYSTEM_TIME")]
+    return next(iter(periods), "row_end") if "VERSIONING" in tokens.words else None
+
+
 def _columns(part: Tokens) -> tuple[str, ...]:
     return tuple(column.name().lower() for column in part.bracketed())
 
 
-def causes_of(table: Name, links: Callable[[Name], list[Link] | None]) -> list[Cause]:
+def causes_of(
+    table: Name, links: Callable[[Name], list[Link] | None], row_end: Callable[[Name], str | None]
+) -> list[Cause]:
     """Through any number of tables, subscribed or not. `links` gives None for one that we may not see."""
     found: set[Cause] = set()
 
     def reach(name: Name, columns: tuple[str, ...], only_deletes: bool) -> None:
         if (cause := Cause(*name, columns, only_deletes)) not in found:
             found.add(cause)
+            if not columns and (end := row_end(name)):
+                found.add(Cause(*name, (end,), only_deletes))
             climb(name, not columns, columns, only_deletes)
 
     def climb(name: Name, deleted: bool, updated: tuple[str, ...] | None, only_deletes: bool) -> None:

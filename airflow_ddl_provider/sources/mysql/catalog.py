@@ -13,7 +13,7 @@ from airflow_ddl_provider.model.errors import Retry
 from airflow_ddl_provider.model.schema import Column, Doubt, Table
 from airflow_ddl_provider.model.types import MOMENTS, widens
 from airflow_ddl_provider.sources.base import Note
-from airflow_ddl_provider.sources.mysql.cascades import Link, causes_of, links_of
+from airflow_ddl_provider.sources.mysql.cascades import Link, causes_of, links_of, row_end_of
 from airflow_ddl_provider.sources.mysql.images import decoder
 from airflow_ddl_provider.sources.mysql.tokens import Name
 
@@ -22,6 +22,13 @@ _SHADOW = re.compile(r"_(.+)_(gho|ghc|ghk|del|new|old)")
 _UNVERSIONED = ("MyISAM", "Aria")
 """Their rows are logged, but no snapshot holds them still."""
 _NAMES_PER_QUERY = 500
+_SHORT_YEAR = "year(2)"
+"""SELECT gives two digits of it, and the log the whole year."""
+LABELLED = ("enum", "set")
+_VOLATILE = re.compile(
+    r"\b(?:(?:curdate|curtime|current_timestamp|sysdate|utc_\w+|rand|uuid\w*|sys_guid)\(|unix_timestamp\(\))"
+)
+"""As MariaDB spells them in a virtual column's expression. MySQL allows none there."""
 
 Identify = Callable[[Table, Sequence[Column]], list[Column]]
 
@@ -53,7 +60,8 @@ class Catalog:
     def describe(self, tables: Sequence[Table], identify: Identify) -> list[Table]:
         columns = self._rows(
             tables,
-            "column_name, column_type, is_nullable, column_comment, character_set_name, extra, generation_expression",
+            "column_name, column_type, is_nullable, column_comment, character_set_name, collation_name, extra, "
+            "generation_expression",
             "columns",
             "ordinal_position",
         )
@@ -90,20 +98,23 @@ class Catalog:
         key = _key(unique, required, {name for name, *_ in rows})
         plain = []
         for name, spelling, _, comment, *_ in rows:
-            type_ = mysql.type_of(spelling)
+            type_ = mysql.type_of("tinyint" if spelling == _SHORT_YEAR else spelling)
             # A date with a zero part becomes NULL in most targets.
             nullable = name not in required or (type_.kind in MOMENTS and name not in key)
             plain.append(Column(name, name, type_, nullable, comment or None))
         columns = identify(table, plain)
         forms, logged = {}, []
-        for column, (name, spelling, _, _, charset, extra, expression) in zip(columns, rows, strict=True):
+        for column, (name, spelling, _, _, charset, collation, extra, expression) in zip(columns, rows, strict=True):
             counted, computed = "auto_increment" in extra, _by_id(expression or "", columns)
             forms[column.id] = {"charset": charset, "required": name in required, "source": [counted, computed]}
-            hidden = "VIRTUAL" in extra or "COMPRESSED" in spelling
+            if mysql.base_of(spelling) in LABELLED:
+                # The collation decides which label a value takes when the table is rebuilt.
+                forms[column.id]["collation"] = collation
+            hidden = "VIRTUAL" in extra or "COMPRESSED" in spelling or spelling == _SHORT_YEAR
             if table.facts["engine"] not in _UNVERSIONED and not hidden and decoder(column.type, charset):
                 logged.append(column.id)
         ids = {column.name: column.id for column in columns}
-        causes = causes_of(name_of(table), self._links) if table.facts["engine"] == "InnoDB" else []
+        causes = causes_of(name_of(table), self._links, self._row_end) if table.facts["engine"] == "InnoDB" else []
         constraints = [f"UNIQUE ({', '.join(map(str, c))})" for name, c in sorted(unique.items()) if name != "PRIMARY"]
         return replace(
             table,
@@ -129,6 +140,10 @@ class Catalog:
         if (definition := self._definition(name)) is None:
             return None
         return list(links_of(definition, name[0])) if "FOREIGN KEY" in definition else []
+
+    def _row_end(self, name: Name) -> str | None:
+        definition = self._definition(name) or ""
+        return row_end_of(definition) if "SYSTEM VERSIONING" in definition else None
 
     def _constraints(self, name: Name) -> list[str]:
         return re.findall(r'^  CONSTRAINT "(?:[^"]|"")+" (.*?),?$', self._definition(name) or "", re.MULTILINE)
@@ -182,6 +197,11 @@ def _by_id(expression: str, columns: Sequence[Column]) -> str:
     return re.sub(r'([`"])(.+?)\1', lambda found: f"`{ids.get(found[2], found[2])}`", expression)
 
 
+def feeds_another(table: Table, column: Column) -> bool:
+    """Whether a generated column is computed from it."""
+    return any(f"`{column.id}`" in form["source"][1] for form in table.facts["forms"].values())
+
+
 def doubts(before: Table, now: Table) -> Iterator[Note]:
     """Unless strict mode is on, a new definition makes values fit without a word."""
     if before.facts.get("engine") != now.facts.get("engine"):
@@ -191,9 +211,14 @@ def doubts(before: Table, now: Table) -> Iterator[Note]:
         if (old := old_forms.get(column.id)) is None:
             continue
         new = now.facts["forms"][column.id]
+        # A note that names a column is passed over if that column is excluded.
+        about = None if feeds_another(now, column) else column.id
+        if _VOLATILE.search(new["source"][1]):
+            yield Note(Doubt.TOUCHED, column=about)
         same = (old["charset"], old["source"]) == (new["charset"], new["source"]) and old["required"] >= new["required"]
+        same &= old.get("collation") in (None, new.get("collation"))
         if not (same and _keeps_values(old_types[column.id].native or "", column.type.native or "")):
-            yield Note(Doubt.RELOAD, f"the new definition of column {column.name} may have changed values", column.id)
+            yield Note(Doubt.RELOAD, f"the new definition of column {column.name} may have changed values", about)
 
 
 _GROWING = [
@@ -208,7 +233,7 @@ def _keeps_values(old: str, new: str) -> bool:
     if old == new or any(old in names and new in names[names.index(old) :] for names in _GROWING):
         return True
     bases = mysql.base_of(old), mysql.base_of(new)
-    if bases in (("enum", "enum"), ("set", "set")):
+    if bases[0] == bases[1] and bases[0] in LABELLED:
         return new.startswith(old.removesuffix(")") + ",")
     if bases[0] == "varchar" and new in _GROWING[2][1:]:
         return True

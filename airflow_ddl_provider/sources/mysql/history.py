@@ -11,6 +11,7 @@ from airflow_ddl_provider.model.schema import Column, Doubt, Table
 from airflow_ddl_provider.model.types import Kind
 from airflow_ddl_provider.sources.base import Note
 from airflow_ddl_provider.sources.mysql.binlog import Spot
+from airflow_ddl_provider.sources.mysql.catalog import LABELLED, feeds_another
 from airflow_ddl_provider.sources.mysql.statements import NULL, Alteration, Effect
 from airflow_ddl_provider.sources.mysql.tokens import Name, Token
 
@@ -71,9 +72,15 @@ class Trail:
         if self.renamed and now.full_name == self.seen.full_name:
             # A range of a load may have been read from the table that had the name meanwhile.
             notes.append(Note(Doubt.RELOAD, "it was renamed and renamed back"))
-        for column in now.columns:
-            # The catalog shows what one new definition did to the values, but not what two did.
-            if self.redefined[column.id] > 1:
+        for column in (column for column in now.columns if self.redefined[column.id]):
+            spelling = column.type.native or ""
+            if feeds_another(now, column):
+                notes.append(Note(Doubt.RELOAD, f"column {column.name} was redefined, and another is computed from it"))
+            elif base_of(spelling) in LABELLED and "?" in spelling:
+                # The catalog shows ? for any character outside Unicode's first plane.
+                notes.append(Note(Doubt.RELOAD, f"the labels of column {column.name} may have changed", column.id))
+            elif self.redefined[column.id] > 1:
+                # The catalog shows what one new definition did to the values, but not what two did.
                 notes.append(Note(Doubt.RELOAD, f"column {column.name} was redefined more than once", column.id))
         return notes
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from airflow_ddl_provider.sources.mysql.binlog import Query
 from airflow_ddl_provider.sources.mysql.tokens import Name, Token, Tokens
@@ -42,9 +43,9 @@ class Effect:
         return [*altered, *(name for pair in self.renames for name in pair), *self.dropped, *self.rewritten]
 
 
-_WRITES = {"INSERT", "REPLACE", "UPDATE", "DELETE", "SELECT", "DO", "WITH", "CALL", "LOAD"}
+_WRITES = {"INSERT", "REPLACE", "UPDATE", "DELETE", "SELECT", "DO", "WITH", "CALL", "LOAD", "ANALYZE"}
 _HARMLESS = {"BEGIN", "START", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE", "XA", "GRANT", "REVOKE", "SET", "FLUSH"}
-_HARMLESS |= {"ANALYZE", "OPTIMIZE", "INSTALL", "UNINSTALL", ""}
+_HARMLESS |= {"OPTIMIZE", "INSTALL", "UNINSTALL", ""}
 _OTHER_OBJECTS = {"TEMPORARY", "USER", "ROLE", "VIEW", "TRIGGER", "PROCEDURE", "FUNCTION", "AGGREGATE", "EVENT"}
 _OTHER_OBJECTS |= {"DEFINER", "ALGORITHM", "SQL", "INDEX", "UNIQUE", "FULLTEXT", "SPATIAL", "VECTOR", "SEQUENCE"}
 _OTHER_OBJECTS |= {"SERVER", "PACKAGE", "TABLESPACE", "UNDO", "INSTANCE", "RESOURCE", "DATABASE", "SCHEMA"}
@@ -79,7 +80,8 @@ def _mentioned(tokens: Tokens, schema: str) -> list[Name]:
 def _read(tokens: Tokens, schema: str) -> Effect:
     if tokens.take("SET STATEMENT"):
         tokens.skip_past("FOR")
-    if tokens.next in _HARMLESS:
+    # Before anything but TABLE, MariaDB's ANALYZE runs the statement that follows.
+    if tokens.next in _HARMLESS or tokens.take("ANALYZE TABLE", "ANALYZE TABLES"):
         return Effect()
     if tokens.next in _WRITES:
         # Amazon RDS logs a heartbeat of its own in this way.
@@ -97,9 +99,9 @@ def _read(tokens: Tokens, schema: str) -> Effect:
         tokens.take("IF EXISTS")
         return Effect(dropped_schema=tokens.name())
     if tokens.take("CREATE OR REPLACE TABLE"):
-        return Effect(dropped=[tokens.table(schema)])
-    if tokens.take("CREATE TABLE"):
-        return Effect()
+        return Effect(dropped=[tokens.table(schema)], anywhere=_runs_a_query(tokens))
+    if tokens.take("CREATE TABLE", "CREATE TEMPORARY TABLE", "CREATE OR REPLACE TEMPORARY TABLE"):
+        return Effect(anywhere=_runs_a_query(tokens))
     if tokens.take("ALTER TABLE", "ALTER ONLINE TABLE"):
         return _alter(tokens, schema)
     if tokens.take("ALTER IGNORE TABLE", "ALTER ONLINE IGNORE TABLE", "ALTER IGNORE ONLINE TABLE"):
@@ -109,6 +111,11 @@ def _read(tokens: Tokens, schema: str) -> Effect:
     if tokens.take("CREATE OR REPLACE", "CREATE", "ALTER", "DROP", "RENAME") and tokens.next in _OTHER_OBJECTS:
         return Effect()
     raise ValueError("an unknown statement")
+
+
+def _runs_a_query(tokens: Tokens) -> bool:
+    """A session that logs rows leaves the query out of a CREATE TABLE. In another, its functions may write unseen."""
+    return "SELECT" in tokens.words or ("VALUES", "(") in pairwise(tokens.words)
 
 
 def _rename(part: Tokens, schema: str) -> tuple[Name, Name]:
@@ -186,12 +193,12 @@ def _add(clause: Tokens, alteration: Alteration) -> None:
     for part in clause.bracketed() if clause.next == "(" else [clause]:
         if part.next not in _INDEXES:
             name = _column(part)
-            alteration.added[name] = _fill(part)
+            alteration.added[name] = None if name in alteration.added else _fill(part)
 
 
 def _fill(definition: Tokens) -> Token | None:
     words = definition.words
-    if _COMPUTED & set(words):
+    if _COMPUTED & set(words) or words.count("DEFAULT") > 1:
         return None
     if "DEFAULT" not in words:
         return None if "NOT" in words else NULL

@@ -1,0 +1,113 @@
+"""Histories that change values with no row event for them, each with just one sign that betrays it."""
+
+import pytest
+
+from airflow_ddl_provider import TableOptions
+
+PLAIN = "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1)"
+PERIOD = ", born timestamp(6) AS ROW START, died timestamp(6) AS ROW END, PERIOD FOR SYSTEM_TIME (born, died)"
+
+
+def follow(world, setup, history):
+    world.sql(setup)
+    world.sync()
+    world.sql(history)
+    world.sync()
+    world.assert_equal()
+
+
+def one_value(definition, value):
+    return f"CREATE TABLE t (id int PRIMARY KEY, v {definition}); INSERT INTO t (id, v) VALUES (1, {value})"
+
+
+@pytest.mark.parametrize(
+    ("period", "action", "history"),
+    [
+        ("", "CASCADE", "DELETE FROM parent"),
+        ("", "CASCADE", "REPLACE INTO parent VALUES (1)"),
+        (PERIOD, "SET NULL", "DELETE FROM parent"),
+    ],
+    ids=["delete", "replace", "named period"],
+)
+def test_a_delete_from_a_versioned_parent_cascades_though_it_is_logged_as_an_update(world, period, action, history):
+    setup = f"""
+        CREATE TABLE parent (id int PRIMARY KEY {period}) WITH SYSTEM VERSIONING; INSERT INTO parent (id) VALUES (1);
+        {PLAIN}; ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES parent (id) ON DELETE {action}
+    """
+    follow(world, setup, history)
+    assert world.target.rows("t") == ([] if action == "CASCADE" else [(1, None)])
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "ANALYZE UPDATE t SET v = 7",
+        "CREATE TABLE made AS SELECT writes() AS n",
+        "CREATE OR REPLACE TABLE made AS VALUES (writes())",
+        "CREATE TEMPORARY TABLE made AS SELECT writes() AS n",
+    ],
+)
+def test_a_write_inside_a_statement_that_looks_harmless_arrives(world, statement):
+    function = "CREATE FUNCTION writes() RETURNS int DETERMINISTIC BEGIN UPDATE t SET v = 7; RETURN 1; END"
+    follow(world, f"{PLAIN}; {function}", f"SET binlog_format = STATEMENT; {statement}")
+    assert world.target.rows("t") == [(1, 7)]
+
+
+@pytest.mark.parametrize(
+    "clauses",
+    ["ADD c int DEFAULT 1 NOT NULL DEFAULT 2", "ADD IF NOT EXISTS c int DEFAULT 2, ADD IF NOT EXISTS c int DEFAULT 1"],
+)
+def test_old_rows_take_the_right_one_of_two_defaults(world, clauses):
+    follow(world, PLAIN, f"ALTER TABLE t {clauses}")
+    assert world.target.rows("t", "c") == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("old", "value", "new"),
+    [
+        ("enum('a','A') COLLATE utf8mb4_bin", 2, "enum('a','A') COLLATE utf8mb4_general_ci"),
+        ("enum('\U0001f600') COLLATE utf8mb4_bin", 1, "enum('\U0001f601') COLLATE utf8mb4_bin"),
+        ("year", 1950, "year(2)"),
+        ("varchar(9) COLLATE utf8mb4_general_ci, g int AS (v = 'A')", "'a'", "varchar(9) COLLATE utf8mb4_bin"),
+        ("int(3) ZEROFILL, g varchar(9) AS (concat(v))", 1, "int(6) ZEROFILL"),
+    ],
+    ids=["labels fold", "labels print alike", "short year", "computed by collation", "computed by width"],
+)
+def test_a_new_definition_that_looks_like_the_old_one_may_change_values(world, old, value, new):
+    follow(world, one_value(old, value), f"SET sql_mode = ''; ALTER TABLE t MODIFY v {new}")
+
+
+def test_a_key_of_two_digit_years_is_followed(world):
+    follow(world, "CREATE TABLE t (id year(2) PRIMARY KEY); INSERT INTO t VALUES (1999), (2001)", "DELETE FROM t")
+
+
+def test_a_column_follows_the_excluded_ones_that_it_is_computed_from(world):
+    world.sql(one_value("int, inner_ int AS (v + 1), outer_ int AS (inner_ + 1)", 1))
+    world.subscribe(overrides={world.source.qualify("t"): TableOptions(exclude_columns=["v", "inner_"])})
+    world.sync()
+    world.sql("SET sql_log_bin = 0; ALTER TABLE t MODIFY inner_ int AS (v + 5)")
+    world.sync()
+    assert world.target.rows("t") == [(1, 7)]
+
+
+def test_a_column_that_is_computed_from_the_clock_is_read_in_every_cycle_unless_it_is_excluded(world):
+    world.configure(range_megabytes=0.006)
+    world.sql(one_value("int, seen datetime(6) AS (now(6))", 1) + ", (2, 2), (3, 3)")
+    world.sync()
+    [(first,), *_] = world.target.rows("t", "seen")
+    world.sync()
+    assert world.target.rows("t", "seen")[0] > (first,)
+    world.subscribe(overrides={world.source.qualify("t"): TableOptions(exclude_columns=["seen"])})
+    world.sync()
+    world.sql("SET sql_log_bin = 0; DELETE FROM t")
+    world.sync()
+    assert len(world.target.rows("t")) == 3, "the table was scanned"
+
+
+def test_verify_finds_and_mends_a_write_that_was_kept_out_of_the_log(world):
+    world.sql(PLAIN)
+    world.sync()
+    world.sql("SET sql_log_bin = 0; UPDATE t SET v = 2")
+    assert [item.ok for item in world.hook.verify()] == [False]
+    world.hook.verify(repair=True)
+    world.assert_equal()
