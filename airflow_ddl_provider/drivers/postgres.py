@@ -6,7 +6,7 @@ import io
 import re
 import select
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 import psycopg
@@ -90,7 +90,7 @@ def describe(error: psycopg.Error) -> str:
     return error.diag.message_primary or " ".join(str(error).split())
 
 
-def _chunks(connection: Connection, statement: str) -> Iterator[tuple[bytearray, int]]:
+def _chunks(connection: Connection, statement: str, enough: int = BATCH_BYTES) -> Iterator[tuple[bytearray, int]]:
     """The output of a COPY, in chunks of whole rows, each with the number of the server's messages in it.
 
     This speaks to libpq directly, because psycopg's `Copy` costs several times as much for each row.
@@ -124,7 +124,7 @@ def _chunks(connection: Connection, statement: str) -> Iterator[tuple[bytearray,
                     count += 1
                 elif size < 0:
                     break
-                elif len(chunk) >= BATCH_BYTES:
+                elif len(chunk) >= enough:
                     yield chunk, count
                     chunk, count = bytearray(), 0
                 else:
@@ -163,18 +163,22 @@ def copy_out(connection: Connection, query: str, names: Sequence[str]) -> Iterat
         yield from pyarrow.csv.read_csv(pa.BufferReader(pa.py_buffer(chunk)), read, parse, convert).to_batches()
 
 
-def copy_packed(connection: Connection, query: str) -> Iterator[pa.RecordBatch]:
-    """The rows of a query in COPY's binary format, without its header and trailer."""
-    chunks = _chunks(connection, f"COPY ({query}) TO STDOUT (FORMAT binary)")
+def copy_chunks(connection: Connection, query: str, enough: int = BATCH_BYTES) -> Iterator[tuple[bytearray, int]]:
+    """The rows of a query in COPY's binary format, without its header and trailer, each chunk with their number."""
+    chunks = _chunks(connection, f"COPY ({query}) TO STDOUT (FORMAT binary)", enough)
     chunk, count = next(chunks)
     del chunk[: len(_BINARY_HEADER)]
     for following in chunks:
-        yield packed(chunk, count)
+        yield chunk, count
         chunk, count = following
     # The trailer is a message of its own, and the header comes with the first message.
     del chunk[-len(_BINARY_TRAILER) :]
     if count > 1:
-        yield packed(chunk, count - 1)
+        yield chunk, count - 1
+
+
+def copy_packed(connection: Connection, query: str) -> Iterator[pa.RecordBatch]:
+    return starmap(packed, copy_chunks(connection, query))
 
 
 def copy_in(connection: Connection, table_and_columns: str, batches: Iterable[pa.RecordBatch]) -> None:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from airflow_ddl_provider.engine.context import Context, Item
 from airflow_ddl_provider.ledger.book import Book
-from airflow_ddl_provider.model.errors import SetupError
+from airflow_ddl_provider.model.errors import Retry, SetupError
 from airflow_ddl_provider.model.schema import Doubt, Table
 from airflow_ddl_provider.model.states import Severity, State
 from airflow_ddl_provider.sources.base import Note, Snapshot
+
+log = logging.getLogger(__name__)
 
 
 def check_log(context: Context, book: Book) -> None:
@@ -84,7 +89,7 @@ def _add_notes(book: Book, item: Item, notes: Iterable[Note]) -> None:
 
 
 def capture(context: Context, book: Book, snapshot: Snapshot, items: Sequence[Item]) -> None:
-    """Read the log up to the snapshot, and let the source forget it once the ledger has its keys."""
+    """Read the log up to the snapshot, into the ledger."""
     watched = {item.table.id: item for item in note_doubts(context, book, items)}
     if book.header.position is not None:
         pairs: list[tuple[Table, Table]] = [(item.record.seen or item.table, item.table) for item in watched.values()]
@@ -101,9 +106,22 @@ def capture(context: Context, book: Book, snapshot: Snapshot, items: Sequence[It
     for item in items:
         item.record.seen, item.record.followed_by = item.wanted.storable(item.table), item.capture
     book.flush()
-    if book.header.position is not None:
-        context.source.confirm(book.header.position)
+
+
+@contextmanager
+def confirming(context: Context, book: Book) -> Iterator[None]:
+    """Let the source forget the log that the ledger has, during work that leaves the source alone."""
+    if book.header.position is None:
+        yield
+        return
+    with ThreadPoolExecutor(1, thread_name_prefix="ddl-confirm") as pool:
+        confirmed = pool.submit(context.source.confirm, book.header.position)
+        yield
+    try:
+        confirmed.result()
         book.header.retained_bytes = context.source.retained_bytes()
+    except Retry as error:
+        log.warning("The source keeps its log until the next cycle. %s", error)
 
 
 def _cap(context: Context, book: Book, item: Item) -> None:

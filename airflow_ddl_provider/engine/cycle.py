@@ -73,7 +73,8 @@ class Cycle:
             capture.capture(context, book, snapshot, items)
             archiving.watch(context, book, items)
             work = list(self._read(snapshot, self._plan(snapshot, items)))
-        self._write(work)
+        with capture.confirming(context, book):
+            self._write(work)
         loads.clear_litter(context, book)
         book.synced((record.uid for record in self.current), taken_at)
         if self.only is None:

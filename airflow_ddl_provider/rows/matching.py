@@ -46,6 +46,9 @@ def with_image(batch: pa.RecordBatch, slots: Sequence[Slot]) -> pa.RecordBatch:
 
 
 def distinct(table: pa.Table) -> pa.Table:
+    if table.num_columns == 1:
+        # Three times as quick as grouping.
+        return pa.table([pc.unique(table.column(0))], table.column_names)
     return table.group_by(table.column_names, use_threads=False).aggregate([]).select(table.column_names)
 
 

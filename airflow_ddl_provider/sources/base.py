@@ -183,7 +183,7 @@ class Source(ABC):
         raise NotImplementedError("this source has no log")
 
     def confirm(self, position: Position) -> None:  # noqa: B027 - not every log is retained for its readers
-        """Let the source discard its log up to here."""
+        """Let the source discard its log up to here. It is called in another thread."""
 
     def abandon(self, position: Position) -> None:  # noqa: B027
         """Remove whatever retains the log for a position that is given up, if it can be reached from here."""

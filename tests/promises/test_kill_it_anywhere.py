@@ -9,7 +9,7 @@ from itertools import count
 import pytest
 
 from airflow_ddl_provider.ledger.records import Verb
-from tests.promises.workers import STEPS, Worker
+from tests.promises.workers import BESIDE, STEPS, Worker
 
 pytestmark = pytest.mark.slow
 
@@ -41,14 +41,14 @@ def test_a_kill_at_each_point_loses_nothing_and_causes_no_further_reload(world, 
     world.sync()
     world.configure(range_megabytes=0.025)
     killed_at = set()
-    for number in count(1):
+    for number in count():
         before = world.loads()["public.accounts"]
         world.sql(transfer(number))
         world.sql(f"ALTER TABLE accounts ADD c{number} int DEFAULT 1" if work == "alter" else "VACUUM FULL accounts")
-        worker = Worker(world, at=number)
+        worker = Worker(world, at=number or BESIDE)
         if not worker.join():
             break
-        killed_at.add(worker.passed[-1])
+        killed_at.add([point for point in worker.passed if point != BESIDE][-1] if number else BESIDE)
         assert_whole(world)
         world.sql(transfer(-number))
         world.sync()

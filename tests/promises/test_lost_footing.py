@@ -1,6 +1,8 @@
 """Restored, lost and restarted parts. Each case ends right, and says what happened."""
 
+import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
@@ -140,5 +142,26 @@ def test_a_full_temporary_disk_stops_one_table_until_there_is_room(world, monkey
         world.sync()
     assert "No space left" in world.reason("big")
     world.assert_equal("t")
+    world.sync()
+    world.assert_equal()
+
+
+@pytest.mark.slow
+def test_a_load_stages_no_row_that_a_crash_of_the_source_takes_back(make_world):
+    world = make_world(target="sqlite", settings={"postgres": {"synchronous_commit": "off"}})
+    world.sql("CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t SELECT generate_series(1, 900), 0")
+    world.configure(range_megabytes=0.02)
+    world.hook.sync(run_loads=False)
+    # With this server's WAL writer stopped, an asynchronous commit is visible and not on the disk.
+    [(writer,)] = world.sql("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+    os.kill(writer, signal.SIGSTOP)
+    try:
+        world.sql("UPDATE t SET v = 1 WHERE id = 1")
+        world.hook.load_range(world.hook.pending_ranges()[0])
+    finally:
+        os.kill(writer, signal.SIGKILL)
+    world.source.server.stop()
+    world.source.server.start()
+    world.source.reconnect()
     world.sync()
     world.assert_equal()

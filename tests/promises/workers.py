@@ -22,6 +22,8 @@ STEPS = {
         for step in ("begin_load", "stage", "commit", "discard")
     },
 }
+BESIDE = "after Source.confirm"
+"""It is passed in a thread of its own, and so has no number."""
 
 # Forked from a process that has imported everything and started no thread, so that each costs milliseconds.
 _context = multiprocessing.get_context("forkserver")
@@ -79,9 +81,9 @@ def _work(environment, subscription, at, how, sender):
     passed = Counter()
 
     def point(name):
-        passed[name] += 1
         sender.send(name)
-        if at == passed.total() or (at == name and passed[name] == 1):
+        passed[name] += 1
+        if (name == at and passed[name] == 1) or (name != BESIDE and at == passed.total() - passed[BESIDE]):
             os.kill(os.getpid(), how)
 
     for name, paths in STEPS.items():

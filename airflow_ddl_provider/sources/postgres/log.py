@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from operator import itemgetter
+from struct import Struct
 
 import psycopg
 import pyarrow as pa
 
-from airflow_ddl_provider.drivers.postgres import describe
+from airflow_ddl_provider.drivers.postgres import copy_chunks, describe
 from airflow_ddl_provider.model.errors import Retry
 from airflow_ddl_provider.model.schema import Doubt, Table
 from airflow_ddl_provider.rows.matching import distinct
@@ -25,6 +25,11 @@ Watched = Sequence[tuple[Table, Table]]
 
 PIECE_ENTRIES = 250_000
 """The server gathers a whole peek in temporary files before it sends any of it."""
+
+_CHUNK_BYTES = 256 << 10
+"""Less than a socket holds, so that the server goes on sending while a chunk is parsed."""
+# A row of binary COPY: its number of fields, then each field behind its length.
+_ROW = Struct(">6xQ4xII")
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,8 @@ class Watch:
     before: Table
     table: Table
     encoding: Encoding
-    keys: list[decoding.Key] = field(default_factory=list)
+    keys: list[bytes] = field(default_factory=list)
+    """The values of one key after another. A tuple for each would keep the garbage collector busy."""
     notes: set[Note] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -76,7 +82,8 @@ class Watch:
         if self.instead or keys is None:
             self.notes.add(self.instead or _UNREADABLE)
             return
-        self.keys += keys
+        for key in keys:
+            self.keys += key
         if is_update and self.recount:
             self.notes.add(_RECOUNT)
 
@@ -86,7 +93,8 @@ class Watch:
     def take(self) -> tuple[pa.Table | None, list[Note]]:
         keys, notes = None, list(self.notes)
         if self.keys:
-            columns = (list(map(itemgetter(n), self.keys)) for n in range(len(self.columns)))
+            width = len(self.columns)
+            columns = (self.keys[n::width] for n in range(width))
             try:
                 keys = distinct(pa.table({str(n): self._texts(values) for n, values in enumerate(columns)}))
             except ValueError:
@@ -157,26 +165,26 @@ class LogReader(ABC):
         return Piece(dict(self.position), keys, {id_: notes for id_, (_, notes) in taken.items() if notes}, last)
 
     def _peek(self, limit: int | None) -> Generator[Piece, None, int]:
-        statement = (
-            f"COPY (SELECT (lsn - '0/0')::int8, xid::text::int8, {self.data()} "
-            f"FROM {self.slot.peek(self.marker.lsn, limit)}) TO STDOUT (FORMAT binary)"
-        )
+        query = f"SELECT lsn, xid, {self.data()} FROM {self.slot.peek(self.marker.lsn, limit)}"
         entries, gathered, reached, wanted, gather = 0, 0, self.position["lsn"], False, self.gather
-        with self.slot.connection.cursor().copy(statement.encode()) as copy:
-            copy.set_types(["int8", "int8", "bytea"])
-            for lsn, xid, entry in copy.rows():
-                entries += 1
-                outcome = gather(entry, wanted)
+        unpack, head = _ROW.unpack_from, _ROW.size
+        for chunk, count in copy_chunks(self.slot.connection, query, _CHUNK_BYTES):
+            entries += count
+            rows, end = bytes(chunk), 0
+            for _ in range(count):
+                lsn, xid, length = unpack(rows, end)
+                end += head + length
+                outcome = gather(rows[end - length : end], wanted)
                 if type(outcome) is int:
                     gathered += outcome
-                    if gathered >= 2 * PIECE_ENTRIES:
-                        gathered = 0
-                        yield self._piece()
                 elif outcome is Mark.BEGIN:
                     visible = self.now.sees(xid)
                     self.blocked |= not visible
                     wanted = visible and not (self.earlier and self.earlier.sees(xid))
                 elif outcome is Mark.BETWEEN and not self.blocked:
                     reached = max(reached, lsn)
+            if gathered >= 2 * PIECE_ENTRIES:
+                gathered = 0
+                yield self._piece()
         self.position["lsn"] = reached
         return entries

@@ -29,7 +29,7 @@ class TestDecodingReader(LogReader):
             for leaf in watch.table.facts["leaves"].values():
                 self.by_name[self._name(encoding.logged(leaf["schema"]), encoding.logged(leaf["name"]))].append(watch)
         self.routes: dict[tuple[bytes, ...], list[Watch]] = {}
-        self.shortcuts: dict[bytes, list[decoding.Key]] = {}
+        self.shortcuts: dict[bytes, list[bytes]] = {}
         """By the beginning of an entry whose number is known to be a whole key: where that goes."""
 
     def _name(self, schema: bytes, table: bytes) -> tuple[bytes, bytes]:
@@ -41,7 +41,7 @@ class TestDecodingReader(LogReader):
     def gather(self, entry: bytes, wanted: bool) -> int | Mark | None:
         simple = decoding.simple(entry)
         if simple and wanted and (keys := self.shortcuts.get(simple[1])) is not None:
-            keys.append((simple[2],))
+            keys.append(simple[2])
             return 1
         if (start := decoding.head(entry)) is None:
             return _MARKS.get(entry)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from airflow_ddl_provider.drivers import literal, postgres, quote
 from airflow_ddl_provider.model.errors import Problem, ReloadNeeded, Retry, Trouble
 from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.model.types import Kind
-from airflow_ddl_provider.rows.values import join, string
+from airflow_ddl_provider.rows.values import join, string, typed
 from airflow_ddl_provider.sources.base import (
     Bound,
     GaveWay,
@@ -29,11 +29,14 @@ from airflow_ddl_provider.sources.base import (
     Snapshot,
 )
 from airflow_ddl_provider.sources.postgres import catalog
+from airflow_ddl_provider.sources.postgres.lanes import in_lanes
 from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
 
 if TYPE_CHECKING:
     from airflow_ddl_provider.sources.postgres.source import PostgresSource
 
+SLICE_KEYS = 20_000
+_BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _SAMPLE_PAGES = 2_000
 _PAGE_BYTES = 8_192
 # Some versions cannot read an empty one of these back from binary.
@@ -64,7 +67,7 @@ class PostgresSnapshot(Snapshot):
         self.source = source
         self.connection = connection
         self.publication = source.subscription.publication
-        connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        connection.execute(_BEGIN)
         [(self.visible,)] = connection.execute("SELECT pg_current_snapshot()::text")
         # Part of every table's id, because an OID means nothing in another database.
         self.database = postgres.database_id(connection)
@@ -126,11 +129,50 @@ class PostgresSnapshot(Snapshot):
         return Trouble(f"The source cannot read {table.full_name}: {words}.", "Mend that, or exclude the table.")
 
     def rows(self, table: Table, columns: Sequence[Column], selection: Selection = None) -> Iterator[pa.RecordBatch]:
+        names, ids = ", ".join(f"t.{quote(column.name)}" for column in columns), [column.id for column in columns]
+        select = f"SELECT {names} FROM {_from(table)} WHERE "
+        if isinstance(selection, Keys) and (slices := self._slices(table, selection.keys)):
+            with self._twin() as twins, self._reading(table, by_key=True):
+                yield from in_lanes([self.connection, *twins], [select + _among(table, keys) for keys in slices], ids)
+            return
         with self._reading(table, by_key=isinstance(selection, Keys)):
-            names = ", ".join(f"t.{quote(column.name)}" for column in columns)
             for condition in self._conditions(table, selection):
-                query = f"SELECT {names} FROM {_from(table)} WHERE {condition}"
-                yield from postgres.copy_out(self.connection, query, [column.id for column in columns])
+                yield from postgres.copy_out(self.connection, select + condition, ids)
+
+    def _slices(self, table: Table, keys: pa.Table) -> list[pa.Table]:
+        """Many keys, cut so that two sessions can share the work. Only if no two texts are one key, or a row would
+        come twice, and only with an index, or each slice would cost a scan.
+        """
+        first, *others = table.key_columns
+        if len(keys) < 2 * SLICE_KEYS or others or self.source.subscription.max_parallel_reads < 2:
+            return []
+        if first.type.kind not in (Kind.INTEGER, Kind.UUID):
+            return []
+        with self.source.errors():
+            indexed = self.connection.execute(
+                "SELECT FROM pg_index WHERE indrelid = %s AND indkey[0] = %s AND indisunique AND indisvalid "
+                "AND indpred IS NULL",
+                (catalog.oid_of(table), int(first.id)),
+            ).rowcount
+        texts = keys.column(0).combine_chunks()
+        values = typed(texts, first.type)
+        if not indexed or values.misfits is not None:
+            return []
+        ordered = pa.table({"key": pc.unique(texts.take(pc.sort_indices(values.values)))})
+        return [ordered.slice(start, SLICE_KEYS) for start in range(0, len(ordered), SLICE_KEYS)]
+
+    @contextmanager
+    def _twin(self) -> Iterator[list[postgres.Connection]]:
+        """A second session in this snapshot, if the server has room for one."""
+        with self.source.errors():
+            [(name,)] = self.connection.execute("SELECT pg_export_snapshot()")
+        with ExitStack() as stack:
+            twins = []
+            with suppress(psycopg.Error, Problem):
+                twin = stack.enter_context(self.source.session())
+                twin.execute(f"{_BEGIN}; SET TRANSACTION SNAPSHOT {literal(name)}".encode())
+                twins.append(twin)
+            yield twins
 
     def packed(self, table: Table, columns: Sequence[Column], range_: Range) -> Iterator[pa.RecordBatch] | None:
         frail = any(str(column.type).startswith(_FRAIL_IN_BINARY) for column in columns)
@@ -140,7 +182,7 @@ class PostgresSnapshot(Snapshot):
         # The cast takes off domains: a binary array names the type of its elements.
         values = ", ".join(f"t.{quote(column.name)}::{column.type.native}" for column in columns)
         with self._reading(table):
-            query = f"SELECT {values} FROM {_from(table)} WHERE {_within(table, range_)}"
+            query = f"SELECT {values} FROM {_from(table)} WHERE {self._durably_within(table, range_)}"
             yield from postgres.copy_packed(self.connection, query)
 
     def _conditions(self, table: Table, selection: Selection) -> Iterator[str]:
@@ -148,7 +190,7 @@ class PostgresSnapshot(Snapshot):
             case Keys(keys):
                 yield _among(table, keys)
             case Range():
-                yield _within(table, selection)
+                yield self._durably_within(table, selection)
             case Parts(parts):
                 for oid in (int(part) for part in parts if part in table.facts["leaves"]):
                     # The partition's bounds spare the server the other partitions.
@@ -156,6 +198,11 @@ class PostgresSnapshot(Snapshot):
                     yield f"t.tableoid = {oid} AND ({bounds or 'true'})"
             case None:
                 yield "true"
+
+    def _durably_within(self, table: Table, range_: Range) -> str:
+        # A crash could take back an asynchronous commit that we have staged, and no log entry would say so.
+        self.source.slot.mark()
+        return _within(table, range_)
 
     def _number(self, query: str) -> int:
         [(number,)] = self.connection.execute(query.encode())

@@ -68,16 +68,22 @@ class PostgresSource(Source):
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
-        with self.errors():
-            connection = postgres.connect(self.endpoint)
-        ended = threading.Event()
         self.gave_way = False
-        watcher = threading.Thread(target=self._give_way, args=(connection.info.backend_pid, ended), daemon=True)
-        watcher.start()
-        try:
+        with self.session() as connection:
             with self.errors():
                 snapshot = PostgresSnapshot(self, connection)
             yield snapshot
+
+    @contextmanager
+    def session(self) -> Iterator[postgres.Connection]:
+        """A connection that gives way to migrations."""
+        with self.errors():
+            connection = postgres.connect(self.endpoint)
+        ended = threading.Event()
+        watcher = threading.Thread(target=self._give_way, args=(connection.info.backend_pid, ended), daemon=True)
+        watcher.start()
+        try:
+            yield connection
         finally:
             ended.set()
             connection.close()

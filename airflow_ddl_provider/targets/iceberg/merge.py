@@ -26,6 +26,11 @@ MAX_SMALL_FILES = 16
 """Each cycle adds a small file. With more than this, they are folded into one, so that scans stay quick."""
 
 _PART = "part"
+_ORDERED = (Kind.INTEGER, Kind.TEXT, Kind.UUID, Kind.BYTES)
+
+
+def _between(values: pa.Array, low: object, high: object) -> pa.Array:
+    return pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high))
 
 
 class Merge:
@@ -127,7 +132,7 @@ class Merge:
         """Whether any key is within the file's bounds of the key's first column."""
         slot = self.key[0]
         low, high = (file.lower_bounds or {}).get(slot.field_id), (file.upper_bounds or {}).get(slot.field_id)
-        if low is None or high is None or slot.type.kind not in (Kind.INTEGER, Kind.TEXT, Kind.UUID, Kind.BYTES):
+        if low is None or high is None or slot.type.kind not in _ORDERED:
             return True
         values = keys.column(0)
         if slot.type.kind == Kind.INTEGER:
@@ -135,12 +140,16 @@ class Merge:
             bounds: list[object] = [from_bytes(type_, bound) for bound in (low, high)]  # type: ignore[arg-type]
         else:
             values, bounds = values.cast(pa.large_binary()), [low, high]
-        return bool(pc.and_(pc.greater_equal(values, bounds[0]), pc.less_equal(values, bounds[1])).true_count)
+        return bool(_between(values, *bounds).true_count)
 
     def _hits(self, part: Part, keys: pa.RecordBatch, slots: Sequence[Slot]) -> Iterator[pa.RecordBatch]:
         whole_keys = None if len(self.key) == 1 else image(keys.columns)
         for batch in self.files.read(part, slots):
-            batch = batch.filter(pc.is_in(batch[self.key[0].label], keys.column(0)))
+            held, wanted = batch[self.key[0].label], keys.column(0)
+            if self.key[0].type.kind in _ORDERED:
+                # Each look-up hashes all that is wanted anew.
+                wanted = wanted.filter(_between(wanted, *pc.min_max(held).values()))
+            batch = batch.filter(pc.is_in(held, wanted))
             if whole_keys is not None and batch.num_rows:
                 batch = batch.filter(pc.is_in(image([batch[slot.label] for slot in self.key]), whole_keys))
             if batch.num_rows:
