@@ -60,7 +60,7 @@ class Ledger:
             yield Book(self.database, subscription, leased=True)
 
     def turn(self, subscription: str, news: Literal["assets", "notices"]) -> AbstractContextManager[None]:
-        """News is marked as told only afterwards, so that a kill loses none. In turns, two tasks do not both tell it."""
+        """News is marked as told only afterwards, so that a kill loses none. In turns, no two tasks both tell it."""
         busy = Busy(f"Another task is still sending the {news} of subscription {subscription}.")
         return self._lock(f"{subscription}.{news}", TURN_WAIT_SECONDS, busy)
 
