@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from airflow_ddl_provider import Policy, TableOptions
+from tests.support.airflow_server import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("page")]
 
@@ -90,7 +91,7 @@ def test_someone_logs_in_reloads_one_table_and_approves_the_plan_of_another(airf
     expect(page.locator("html")).not_to_have_class("dark")
     tab.emulate_media(color_scheme="dark")
     expect(page.locator("html")).to_have_class("dark")
-    for dag in ("sync", "upkeep"):
+    for dag in ("sync", "reload", "upkeep"):
         assert [run.wait().state for run in airflow.runs(f"{world.name}_{dag}")] == ["success"]
 
 
@@ -150,6 +151,19 @@ def test_several_tables_are_handled_by_keyboard_across_a_refresh(visit, shop):
     expect(row(page, "main.users")).to_contain_text("resumes with the next cycle")
     shop.sync()
     assert shop.states() == {"main.fresh": "active", "main.orders": "suspended", "main.users": "active"}
+
+
+def test_a_double_click_counts_once_and_another_button_is_not_lost_meanwhile(visit, shop):
+    shop.hook.suspend("*")
+    page, held = visit(shop.name), []
+    page.route("**/resume", lambda route: held.append(route) if not held else route.continue_())
+    button(page, "Resume main.orders").dblclick()
+    button(page, "Resume main.users").click()
+    # Playwright runs the route's handler only during a call of its own.
+    wait_for(lambda: page.wait_for_timeout(1) or held, "the first request")
+    held[0].continue_()
+    expect(row(page, "main.users")).to_contain_text("resumes with the next cycle")
+    assert actors(shop, "resume") == [("main.orders", "admin"), ("main.users", "admin")]
 
 
 def test_among_a_thousand_tables_trouble_is_first_and_any_is_found(visit, shop, open_world):

@@ -8,10 +8,11 @@ const byId = (id) => document.getElementById(id);
 const all = (selector, within = view) => [...within.querySelectorAll(selector)];
 const view = byId("view");
 const chosen = new Set();
+const pressed = new Set();
 let limit = "";
 let latest = 0;
-let pressing = false;
-let pointerDown = false;
+let work = Promise.resolve();
+let midClick = false;
 
 function followTheme() {
   const airflow = window.frameElement?.ownerDocument.documentElement;
@@ -53,7 +54,7 @@ async function refresh({ unasked = false } = {}) {
     if (number !== latest) return;
     byId("fault").hidden = true;
     // Swapping now would swallow a click, or the text that is being copied.
-    if (!(unasked && (pointerDown || !getSelection().isCollapsed))) show(html);
+    if (!(unasked && (midClick || !getSelection().isCollapsed))) show(html);
   } catch (error) {
     if (number !== latest) return;
     const stale = view.childElementCount ? " What is shown may be out of date." : "";
@@ -135,29 +136,27 @@ async function press(button) {
   const answer = await response.json();
   for (const each of uids) chosen.delete(each);
   if (answer.dag_id) return startRun(answer.dag_id, answer.conf, answer.message);
-  const onclick = () => attempt(() => startCycle(subscription));
+  const onclick = () => attempt("offer", () => startCycle(subscription));
   const offers = answer.wants_cycle && syncDag === "running";
   notify("good", answer.message, ...(offers ? [element("button", { textContent: "Run a cycle now", onclick })] : []));
 }
 
-async function attempt(work) {
-  // A double click must not start two runs.
-  if (pressing) return;
-  pressing = true;
-  try {
-    await work();
-  } catch (error) {
-    notify("bad", error.message);
-  }
-  await refresh();
-  pressing = false;
+// A double click must not start two runs. A press of another button waits its turn, and is not lost.
+function attempt(id, act) {
+  if (pressed.has(id)) return;
+  pressed.add(id);
+  work = work.then(async () => {
+    await act().catch((error) => notify("bad", error.message));
+    await refresh();
+    pressed.delete(id);
+  });
 }
 
 document.addEventListener("click", (event) => {
   const target = event.target.closest("button, a");
   if (!target) return;
-  if ("action" in target.dataset) attempt(() => press(target));
-  if ("cycle" in target.dataset) attempt(() => startCycle(target.closest("[data-subscription]").dataset.subscription));
+  if ("action" in target.dataset) attempt(target.id, () => press(target));
+  if ("cycle" in target.dataset) attempt(target.id, () => startCycle(target.closest("[data-subscription]").dataset.subscription));
   if ("more" in target.dataset) {
     limit = target.dataset.more;
     refresh();
@@ -189,8 +188,9 @@ addEventListener("hashchange", async () => {
   await refresh();
   view.focus({ preventScroll: true });
 });
-addEventListener("pointerdown", () => (pointerDown = true));
-for (const name of ["pointerup", "pointercancel", "blur", "contextmenu"]) addEventListener(name, () => (pointerDown = false));
+addEventListener("pointerdown", () => (midClick = true));
+addEventListener("keydown", ({ key }) => (midClick ||= key === " "));
+for (const name of ["pointerup", "pointercancel", "keyup", "blur", "contextmenu"]) addEventListener(name, () => (midClick = false));
 
 followTheme();
 await refresh();
