@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 SUMMARY = "Keep copies of tables right while their schemas change"
+_DEMO_PORT = 8080
 
 
 class Option:
@@ -96,7 +97,7 @@ COMMANDS = (
         "Watch a small shop's tables follow their migrations; needs no set-up",
         (
             _switch("--serve", help="leave an Airflow running on this machine, with tables in several states"),
-            Option("--port", type=_positive, default=8080, help="the port for --serve (default: 8080)"),
+            Option("--port", type=_positive, help=f"serve on this port instead of {_DEMO_PORT}"),
             Option("--dir", metavar="FOLDER", help="work in this new or empty folder, and keep it afterwards"),
         ),
     ),
@@ -107,7 +108,7 @@ def _execute(name: str, arguments: argparse.Namespace) -> NoReturn:
     if name == "demo":
         from airflow_ddl_provider.demo import launch
 
-        launch(arguments.dir, arguments.port if arguments.serve else None)
+        launch(arguments.dir, arguments.port or (_DEMO_PORT if arguments.serve else None))
     from airflow_ddl_provider.cli.running import run
 
     sys.exit(run(name, arguments))

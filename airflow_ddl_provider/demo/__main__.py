@@ -17,6 +17,14 @@ from airflow_ddl_provider.model.errors import Problem
 
 _LOG_LINES_SHOWN = 40
 _INTERRUPTED = 130
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def _interrupt_once(*_: object) -> None:
+    """A second Ctrl-C would break off the stopping of Airflow, and leave it running."""
+    for number in _STOPS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 def main(folder: str, port: str) -> int:
@@ -31,8 +39,8 @@ def main(folder: str, port: str) -> int:
             console.show_cursor()
             os._exit(_INTERRUPTED)
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.default_int_handler if port else leave)
+        for number in _STOPS:
+            signal.signal(number, _interrupt_once if port else leave)
         workspace = Workspace(Path(folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="ddl-demo-"))))
         try:
             workspace.create()

@@ -38,7 +38,7 @@ def tour(workspace: Workspace, console: Console) -> None:
     guide.migrate(shop.NEEDS_APPROVAL)
     guide.run_dag(waiting=["main.payments"])
     guide.heading("The plan is approved")
-    guide.say("approval", ["as by: airflow-ddl approve shop main.payments"])
+    guide.say("command", ["airflow-ddl approve shop main.payments"], "cyan")
     guide.hook.approve("main.payments")
     guide.run_dag()
     guide.conclude()

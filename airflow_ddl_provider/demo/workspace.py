@@ -14,16 +14,20 @@ from typing import Any
 from airflow_ddl_provider.model.errors import SetupError
 
 _THE_USERS_OWN = ("AIRFLOW_", "_AIRFLOW_", "PYICEBERG_")
+_NOT_IN_A_PATH = "#?%${}"
+"""The folder's path goes into URLs and Airflow's settings, which would read it as another."""
 
 
 class Workspace:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.expanduser().resolve()
+        self.folder = Path(os.path.expanduser(folder)).resolve()
         self.shop = self.folder / "shop.db"
         self.log = self.folder / "airflow.log"
         self.dag_file = self.folder / "dags" / "shop.py"
 
     def create(self) -> None:
+        if odd := [character for character in _NOT_IN_A_PATH if character in str(self.folder)]:
+            raise SetupError(f"Airflow cannot work in {self.folder}, because of the {odd[0]}.", "Give --dir another.")
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             if any(self.folder.iterdir()):
@@ -32,7 +36,8 @@ class Workspace:
         except OSError as error:
             raise SetupError(f"{self.folder} cannot be used: {error.strerror}.", "Give --dir another.") from None
         shutil.copyfile(Path(__file__).with_name("shop_dag.py"), self.dag_file)
-        for name in [name for name in os.environ if name.startswith(_THE_USERS_OWN)]:
+        # Tasks would call the API server on loopback through the user's proxy.
+        for name in [name for name in os.environ if name.startswith(_THE_USERS_OWN) or name.upper().endswith("_PROXY")]:
             del os.environ[name]
         lake = {
             "conn_type": "iceberg",

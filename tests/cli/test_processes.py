@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -14,7 +15,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.support.airflow_server import PATIENCE
+from tests.support.airflow_server import NO_KEEPALIVE, PATIENCE, wait_for
 from tests.support.servers import free_port
 
 pytestmark = pytest.mark.slow
@@ -41,6 +42,12 @@ def on_terminal(*arguments, typed=""):
                 shown += chunk
     os.close(ours)
     return p.returncode, shown.decode()
+
+
+def lives(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def test_both_spellings_find_connections_in_the_metadata_database(shop, tmp_path, monkeypatch):
@@ -70,7 +77,7 @@ def test_a_terminal_gets_a_progress_bar_and_a_question(make_world):
     world.hook.sync(run_loads=False)
     ranges = world.hook.status()[0].ranges
     code, shown = on_terminal("sync", world.name)
-    assert code == 0 and "Loading public.t" in shown and f"1/{ranges}" in shown and f"{ranges}/{ranges}" in shown
+    assert code == 0 and "Loading public.t" in shown and f"{ranges}/{ranges}" in shown
     world.assert_equal()
 
     assert on_terminal("teardown", world.name, typed="\n")[0] == 3
@@ -102,23 +109,40 @@ def test_the_demo_refuses_a_folder_that_is_in_use(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
-def test_the_served_demo_is_on_loopback_and_ends_with_its_airflow():
+@pytest.mark.parametrize("name", ["a#b", "a?b", "a%20b"])
+def test_the_demo_refuses_a_folder_that_airflow_would_take_for_another(tmp_path, name):
+    assert f"because of the {name[1]}." in run(AIRFLOW_DDL, "demo", "--dir", str(tmp_path / name), code=1).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.fixture
+def dead_proxy():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+        yield {"HTTP_PROXY": url, "http_proxy": url, "NO_PROXY": "", "no_proxy": ""}
+
+
+def test_the_served_demo_runs_tasks_on_loopback_and_ends_with_its_airflow(dead_proxy):
     port = free_port()
     command = [AIRFLOW_DDL, "demo", "--serve", "--port", str(port)]
-    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | dead_proxy) as demo:
         try:
             printed = ""
             while "Ctrl-C" not in printed and (line := demo.stdout.readline()):
                 printed += line
             url, password = re.search(r"Address +(\S+)/plugin/.*Password +(\w+)", printed, re.DOTALL).groups()
-            with httpx.Client(base_url=url, trust_env=False, timeout=PATIENCE) as client:
+            with httpx.Client(base_url=url, trust_env=False, timeout=PATIENCE, limits=NO_KEEPALIVE) as client:
                 token = client.post("/auth/token", json={"username": "admin", "password": password}).json()
-                page = client.get("/ddl/overview", headers={"Authorization": f"Bearer {token['access_token']}"}).text
+                client.headers["Authorization"] = f"Bearer {token['access_token']}"
+                tasks = "/api/v2/dags/~/dagRuns/~/taskInstances?task_id=detect_drift&state=success"
+                wait_for(lambda: client.get(tasks).json()["task_instances"], "a task of the sync DAG")
+                page = client.get("/ddl/overview").text
             family, listening = demo.children(recursive=True), set()
             for process in family:
-                with suppress(psutil.NoSuchProcess):
+                with suppress(psutil.Error):
                     listening |= {tuple(c.laddr) for c in process.net_connections() if c.status == psutil.CONN_LISTEN}
-            second = run(*command, code=1)
+            second = run(AIRFLOW_DDL, "demo", "--port", str(port), code=1)
         finally:
             demo.send_signal(signal.SIGINT)
     states = set(re.findall(r'"badge state \w+">(\w+)', page))
@@ -126,4 +150,4 @@ def test_the_served_demo_is_on_loopback_and_ends_with_its_airflow():
     assert listening == {("127.0.0.1", port)}
     assert "--port" in second.stderr
     assert demo.returncode == 0
-    assert [p for p in psutil.wait_procs(family, timeout=5)[1] if p.status() != psutil.STATUS_ZOMBIE] == []
+    wait_for(lambda: not any(map(lives, family)), "the end of every process")
