@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import count
 
 import psutil
@@ -60,6 +61,15 @@ def kill(process):
         process.wait()
 
 
+def age_heartbeat(airflow):
+    """Of the first range's first try, while that counts as running. A short time-out might hit living tasks too."""
+    with closing(sqlite3.connect(airflow.database, timeout=60)) as database, database:
+        return database.execute(
+            "UPDATE task_instance SET last_heartbeat_at = '2000-01-01 00:00:00.000000' "
+            "WHERE map_index = 0 AND try_number = 1 AND state = 'running'"
+        ).rowcount
+
+
 @pytest.mark.slow
 def test_a_load_on_two_workers_ends_equal_though_one_is_lost(make_world, tmp_path):
     if not (redis := shutil.which("redis-server")):
@@ -75,8 +85,6 @@ def test_a_load_on_two_workers_ends_equal_though_one_is_lost(make_world, tmp_pat
         "AIRFLOW__CELERY__BROKER_URL": f"redis://127.0.0.1:{port}/0",
         "AIRFLOW__CELERY__RESULT_BACKEND": f"redis://127.0.0.1:{port}/1",
         "AIRFLOW__CELERY__OPERATION_TIMEOUT": "60",
-        "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "2",
-        "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT": "20",
         "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT_DETECTION_INTERVAL": "2",
     }
 
@@ -111,6 +119,7 @@ def test_a_load_on_two_workers_ends_equal_though_one_is_lost(make_world, tmp_pat
         run = airflow.trigger(f"{world.name}_reload", {"tables": ["public.t"]})
         [first] = wait_for(lambda: list(marks.glob("*-staged-0")), "the first range", run.describe)
         kill(workers[first.name.partition("-")[0]])
+        wait_for(lambda: not age_heartbeat(airflow), "the scheduler to give the task up", run.describe)
         assert run.wait().state == "success", run.describe()
     assert {mark.name.partition("-")[0] for mark in marks.iterdir()} == {"one", "two"}
     assert world.loads() == {"public.t": 1}
