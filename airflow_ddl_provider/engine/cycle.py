@@ -49,6 +49,7 @@ class Report:
     """Tables that got no turn."""
     hindered: set[str] = field(default_factory=set)
     """Tables that met something which another snapshot may get past."""
+    loading: bool = False
 
 
 class Cycle:
@@ -81,6 +82,7 @@ class Cycle:
             book.header.cycled_at = now()
             book.prune(context.settings.history)
         book.flush()
+        self.report.loading = any(record.load for record in book.records.values())
         return self.report
 
     @contextmanager

@@ -60,7 +60,7 @@ def sync(
             time.sleep(PAUSE_SECONDS)
         ranges = [
             ref
-            for ref in (loads.pending(context) if run_loads else ())
+            for ref in (loads.pending(context) if run_loads and report.loading else ())
             if (wanted is None or ref.table in wanted) and ref.load_id not in refused and attempts[ref.table] < ATTEMPTS
         ]
         # The lease is free meanwhile, so that other cycles keep the other tables in step.

@@ -1,7 +1,8 @@
 """Comparing a target table with its source, row by row.
 
-The first pass takes no lease, so a row that is being written to may only seem to differ. The second looks at those
-rows again in a snapshot up to which the log has been read: one that differs then, and is not in the backlog, is wrong.
+The first pass compares hashes. If they differ, a second finds the keys. Neither takes the lease, so a row that is being
+written to may only seem to differ. The last looks at those rows again in a snapshot up to which the log has been read:
+one that differs then, and is not in the backlog, is wrong.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ from airflow_ddl_provider.model.layout import Layout, Slot
 from airflow_ddl_provider.model.schema import Doubt
 from airflow_ddl_provider.model.states import Severity, State, Verification, now
 from airflow_ddl_provider.rows.matching import IMAGE, buckets, distinct, unmatched, with_image
+from airflow_ddl_provider.rows.sieve import Sieve
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import canonical
 from airflow_ddl_provider.sources.base import Range, Snapshot
@@ -121,7 +123,16 @@ def _compare(context: Context, uid: str, synced: bool) -> _Difference:
     if record is None or record.stamp is None or record.state != State.ACTIVE:
         raise Trouble(f"It is {record.state if record else 'gone'}, and only an active table is expected to be equal.")
     layout = record.stamp.layout
-    first = _differences(context, _source_rows(context, record), context.target.read(layout, layout.fed), layout)
+    sieve = Sieve(layout.key_slots, layout.fed)
+    rows = sieve.add(_source_rows(context, record), 1)
+    sieve.add(context.target.read(layout, layout.fed), -1)
+    if sieve.balanced:
+        return _Difference(rows)
+    if record.followed_by == "compare" or not (record.seen and record.seen.keys_logged):
+        # The last pass reads such a table whole, and has no use for keys.
+        return _look_again(context, record, _Difference(rows, 1), synced)
+    source, target = map(sieve.suspects, (_source_rows(context, record), context.target.read(layout, layout.fed)))
+    first = replace(_differences(context, source, target, layout), rows=rows)
     return _look_again(context, record, first, synced) if first.count else first
 
 

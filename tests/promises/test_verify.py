@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_ddl_provider.rows import matching
+from airflow_ddl_provider.rows import matching, sieve, spool
 
 ROWS = 1_000_000 if os.environ.get("SOAK") else 20_000
 
@@ -24,8 +24,7 @@ def change_unseen(world, statements):
     world.ledger.sql("DELETE FROM _ddl_backlog")
 
 
-def test_one_changed_one_missing_and_one_extra_row_are_found_and_just_those_repaired(world, monkeypatch):
-    monkeypatch.setattr(matching, "BUCKET_BYTES", ROWS * 4)
+def test_one_changed_one_missing_and_one_extra_row_are_found_and_just_those_repaired(world):
     fill(world, ROWS)
     world.configure(range_megabytes=ROWS / 40_000)
     change_unseen(world, "UPDATE t SET v = 'x' WHERE id = 5; DELETE FROM t WHERE id = 6; INSERT INTO t VALUES (0, 'y')")
@@ -38,6 +37,22 @@ def test_one_changed_one_missing_and_one_extra_row_are_found_and_just_those_repa
     assert world.loads() == {"public.t": 1}
     assert [event.severity for event in world.hook.events() if event.kind == "verified"] == ["critical"] * 2
     assert world.hook.verify()[0].ok
+
+
+@pytest.mark.parametrize("target_kind", ["iceberg"])
+def test_it_needs_temporary_room_only_for_the_rows_that_share_a_cell_with_a_difference(world, monkeypatch):
+    fill(world, 20_000)
+    world.configure(range_megabytes=0.2)
+    change_unseen(world, "UPDATE t SET v = 'x' WHERE id % 1000 = 0")
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 400_000)
+    with monkeypatch.context() as patch:
+        patch.setattr("tempfile.TemporaryFile", lambda: open("/dev/full", "r+b", buffering=0))  # noqa: SIM115
+        assert world.hook.verify()[0].differing == 20
+        patch.setattr(sieve, "CELLS", 8)
+        assert "No space left" in world.hook.verify()[0].skipped
+    monkeypatch.setattr(sieve, "CELLS", 8)
+    monkeypatch.setattr(matching, "BUCKET_BYTES", 80_000)
+    assert world.hook.verify()[0].differing == 20
 
 
 def test_keys_of_any_type_and_tables_with_none_are_repaired(world):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 
@@ -38,4 +37,10 @@ def in_lanes(sessions: Sequence[Connection], queries: Sequence[str], names: Sequ
             # Leaving a query half way would cost its session, and with it the snapshot.
             waiting.clear()
             wait(reading)
-            wait([pool.submit(deque, batches, 0) for batches in reading.values()])
+            for batches in reading.values():
+                pool.submit(_exhaust, batches)
+
+
+def _exhaust(batches: Iterator[pa.RecordBatch]) -> None:
+    for _ in batches:
+        pass

@@ -1,0 +1,51 @@
+"""Narrowing down where two sets of rows differ, in a fixed amount of memory and with no temporary file."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from airflow_ddl_provider.model.layout import Slot
+from airflow_ddl_provider.rows.matching import IMAGE, with_image
+
+CELLS = 1 << 24
+_CELL_MASK = 0xFFFFFFFF
+
+
+class Sieve:
+    """Each row's hash is added to its key's cell, or taken from it. Where the two sides agree, a cell ends at zero."""
+
+    def __init__(self, key: Sequence[Slot], columns: Sequence[Slot]) -> None:
+        self._key, self._columns = key or columns, columns
+        # Its pages cost nothing until they are touched.
+        self._cells = memoryview(mmap.mmap(-1, 4 * CELLS)).cast("I")
+        self._balance = 0
+
+    @property
+    def balanced(self) -> bool:
+        return self._balance == 0
+
+    def add(self, batches: Iterable[pa.RecordBatch], sign: int) -> int:
+        """Returns the number of rows."""
+        cells, rows = self._cells, 0
+        for batch in batches:
+            hashes = _hashes(batch, self._columns)
+            for key, row in zip(_hashes(batch, self._key), hashes, strict=True):
+                cell = key % CELLS
+                cells[cell] = (cells[cell] + sign * row) & _CELL_MASK
+            self._balance += sign * sum(hashes)
+            rows += batch.num_rows
+        return rows
+
+    def suspects(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """The rows that share a cell with a difference."""
+        cells = self._cells
+        for batch in batches:
+            yield batch.filter(pa.array([cells[key % CELLS] != 0 for key in _hashes(batch, self._key)], pa.bool_()))
+
+
+def _hashes(batch: pa.RecordBatch, slots: Sequence[Slot]) -> list[int]:
+    # Arrow has no hash function. Python's is SipHash, with a key of this process.
+    return list(map(hash, with_image(batch, slots)[IMAGE].to_pylist()))
