@@ -11,6 +11,7 @@ from airflow_ddl_provider.engine.planning import Job
 from airflow_ddl_provider.engine.reading import Reader
 from airflow_ddl_provider.ledger.book import Book
 from airflow_ddl_provider.ledger.records import Load, RangeResult, Record, Tally, new_id
+from airflow_ddl_provider.model.decide import LOAD_BEGUN
 from airflow_ddl_provider.model.errors import Problem, Trouble
 from airflow_ddl_provider.model.layout import Layout
 from airflow_ddl_provider.model.schema import Doubt, Table
@@ -87,7 +88,7 @@ def begin(context: Context, book: Book, job: Job, size: Size, bounds: list[Bound
     # The keys so far are in every range's snapshot. Without them only a load can make the table right.
     book.retire(record, lambda batch: batch.doubt not in (Doubt.RELOAD, Doubt.ASKED))
     if not book.doubts(record, Doubt.RELOAD):
-        book.add_doubt(record, Doubt.RELOAD, "a load was begun")
+        book.add_doubt(record, Doubt.RELOAD, LOAD_BEGUN)
     table = job.item.wanted.storable(job.item.table)
     load = Load(load_id, table, reshape.after, handle, book.header.last_batch, tuple(bounds), size.rows)
     book.begin_load(record, load)

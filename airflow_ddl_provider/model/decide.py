@@ -21,6 +21,8 @@ MAX_VERSIONS = 255
 """Data Gate's limit on row format versions since a table's last load."""
 
 _RELOAD = "Reload the table."
+LOAD_BEGUN = "a load was begun"
+"""Why a reload is owed once a load has dropped the backlog. It is said only for want of a better cause."""
 _ELSEWHERE = "the source is now another database"
 
 
@@ -171,6 +173,7 @@ def _unhindered(
         causes.append("another table now has this name")
     if not drift.compared or drift.found is None:
         causes += outcome.rereads
+    causes = [cause for cause in causes if cause != LOAD_BEGUN] or causes
     reread = bool(causes or outcome.rereads) or drift.stamp is None
     reshape = replace(reshape, fills={} if reread else outcome.fills)
     statements = tuple(abilities.statements(reshape))

@@ -82,6 +82,8 @@ def test_rows_that_change_during_a_load_are_caught_up_and_a_migration_restarts_i
     world.hook.reload(["public.t"])
     world.assert_equal()
     assert "load_restarted" in {event.kind for event in world.hook.events()}
+    world.hook.reload(["public.t"])
+    assert [e.message for e in world.hook.events() if e.kind == "loaded"][-1].endswith(" A reload was asked for.")
 
 
 def test_other_tables_keep_in_step_and_readers_keep_the_old_rows_while_a_load_waits_for_its_ranges(world):

@@ -12,6 +12,7 @@ import pytest
 from airflow_ddl_provider import TableOptions
 from airflow_ddl_provider.model.errors import Problem
 from airflow_ddl_provider.targets.sql.target import SqlTarget
+from tests.promises.workers import Worker
 
 
 def start(world):
@@ -144,6 +145,23 @@ def test_a_full_temporary_disk_stops_one_table_until_there_is_room(world, monkey
     world.assert_equal("t")
     world.sync()
     world.assert_equal()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target_kind", ["iceberg", "sqlite"])
+def test_a_full_disk_under_the_ledger_or_the_target_leaves_the_old_rows_until_there_is_room(world):
+    start(world)
+    old = world.target.rows("t")
+    world.sql("INSERT INTO t SELECT n, n, md5(n::text) || md5(n || 'a') FROM generate_series(3, 30000) n")
+    for room, full in ((0, "ledger"), (700_000, "target")):
+        worker = Worker(world, room=room)
+        assert not worker.join()
+        assert worker.passed[-1].startswith("raised") == (full == "ledger")
+        assert world.target.rows("t") == old
+    assert "File too large" in world.reason("t") or "disk I/O error" in world.reason("t")
+    world.sync()
+    world.assert_equal()
+    assert world.loads() == {"public.t": 1}
 
 
 @pytest.mark.slow

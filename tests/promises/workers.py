@@ -6,6 +6,7 @@ here, so the product carries no code for this.
 
 import multiprocessing
 import os
+import resource
 import signal
 from collections import Counter
 from functools import wraps
@@ -45,12 +46,15 @@ _context.set_forkserver_preload(
 
 
 class Worker:
-    """`at` is the number of a point, counted from 1, or a point's name for its first time."""
+    """`at` is the number of a point, counted from 1, or a point's name for its first time.
 
-    def __init__(self, world, at=None, how=signal.SIGKILL):
+    With `room`, no file of its can grow past so many bytes, as on a full disk.
+    """
+
+    def __init__(self, world, at=None, how=signal.SIGKILL, room=None):
         subscription = world.hook.subscription
         self._points, sender = _context.Pipe(duplex=False)
-        self.process = _context.Process(target=_work, args=(dict(os.environ), subscription, at, how, sender))
+        self.process = _context.Process(target=_work, args=(dict(os.environ), subscription, at, how, room, sender))
         self.process.start()
         sender.close()
         self.passed = []
@@ -72,7 +76,7 @@ class Worker:
         return self.process.exitcode != 0
 
 
-def _work(environment, subscription, at, how, sender):
+def _work(environment, subscription, at, how, room, sender):
     from airflow_ddl_provider.hooks import SubscriptionHook
     from airflow_ddl_provider.model.errors import Problem
 
@@ -90,6 +94,8 @@ def _work(environment, subscription, at, how, sender):
         for path in paths:
             owner, method = f"airflow_ddl_provider.{path}".rsplit(".", 1)
             _wrap(resolve_name(owner), method, name, point)
+    if room is not None:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
     try:
         SubscriptionHook(subscription).sync()
     except Problem as problem:
