@@ -3,6 +3,10 @@
 import pytest
 
 from airflow_ddl_provider import Policy
+from airflow_ddl_provider.engine.planning import Planner
+from airflow_ddl_provider.model.errors import Retry
+from airflow_ddl_provider.targets.generic.target import GenericTarget
+from tests.support.ibm import driver
 from tests.support.interruptions import survives_every_interruption
 from tests.support.unlisted import settle
 
@@ -65,3 +69,79 @@ def test_check_finds_that_tables_cannot_be_created(into_db2):
     assert world.hook.check() == []
     world.target.sql("ALTER SCHEMA public OWNER TO postgres")
     assert any("create tables in it" in problem.remedy for problem in world.hook.check())
+
+
+def fitted(world):
+    settle(world, TABLE)
+    world.target.sql("""
+        GRANT SELECT ON t TO PUBLIC; GRANT UPDATE ON t TO pg_monitor WITH GRANT OPTION;
+        CREATE INDEX theirs ON t (v DESC, n)
+    """)
+    world.sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (must); ALTER TABLE t RENAME v TO w")
+
+
+def assert_fitted(world):
+    assert world.target.sql("""
+        SELECT has_table_privilege('public', 't', 'SELECT'), has_table_privilege('pg_monitor', 't', 'DELETE'),
+            has_table_privilege('pg_monitor', 't', 'UPDATE WITH GRANT OPTION'), pg_get_indexdef('theirs'::regclass)
+    """) == [(True, False, True, "CREATE INDEX theirs ON public.t USING btree (w DESC, n)")]
+
+
+def die_once_after(monkeypatch, beginning):
+    execute = GenericTarget._execute
+
+    def dying(self, statement):
+        execute(self, statement)
+        if statement.startswith(beginning):
+            monkeypatch.setattr(GenericTarget, "_execute", execute)
+            raise Retry("Killed.")
+
+    monkeypatch.setattr(GenericTarget, "_execute", dying)
+
+
+@pytest.mark.parametrize("platform", ["luw", "zos", "ibm_i"])
+def test_a_copy_waits_for_what_it_would_lose_and_gives_back_grants_and_indexes_after_a_crash(
+    into_db2, platform, monkeypatch
+):
+    world = into_db2(platform)
+    fitted(world)
+    world.target.sql("""
+        CREATE VIEW report AS SELECT n FROM t; CREATE INDEX computed ON t ((n + 1));
+        CREATE TRIGGER fired BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()
+    """)
+    world.sync()
+    assert "would lose index public.computed, view public.report, trigger fired" in world.reason("t")
+    world.target.sql("DROP VIEW report; DROP INDEX computed; DROP TRIGGER fired ON t")
+    die_once_after(monkeypatch, 'DROP TABLE "public"."t"')
+    world.sync()
+    settle(world)
+    assert_fitted(world)
+
+
+def test_a_grant_that_cannot_be_given_back_is_named_and_the_rest_are(into_db2, monkeypatch):
+    world = into_db2("luw")
+    fitted(world)
+    world.target.sql("GRANT DELETE ON t TO pg_signal_backend")
+    monkeypatch.setitem(driver._QUERIES, "pg_signal_backend", "gone_by_now")
+    world.sync()
+    assert 'GRANT DELETE ON "public"."t" TO ROLE "pg_signal_backend"' in world.reason("t")
+    settle(world)
+    assert_fitted(world)
+
+
+def test_an_index_lasts_when_its_column_is_replaced(into_db2):
+    world = into_db2("luw")
+    settle(world, TABLE)
+    world.target.sql("CREATE INDEX theirs ON t (n)")
+    settle(world, "ALTER TABLE t ALTER n TYPE varchar(9)")
+    assert world.target.sql("SELECT to_regclass('theirs') IS NOT NULL") == [(True,)]
+
+
+def test_a_table_whose_alter_was_cut_short_is_not_taken_for_idle(into_db2, monkeypatch):
+    monkeypatch.setattr(Planner, "patrol", lambda *_: ())
+    world = into_db2("luw")
+    settle(world, TABLE)
+    world.sql("ALTER TABLE t ADD tier int DEFAULT 5")
+    die_once_after(monkeypatch, "ALTER TABLE")
+    world.sync()
+    settle(world)

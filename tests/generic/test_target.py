@@ -4,6 +4,7 @@ import pytest
 from alembic.ddl.impl import DefaultImpl
 from sqlalchemy.dialects import mssql, oracle
 
+from airflow_ddl_provider import targets
 from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot
 from airflow_ddl_provider.model.types import INT32, INT64, TEXT, Kind, Type
 from airflow_ddl_provider.targets.generic.statements import Statements
@@ -130,3 +131,35 @@ def test_other_dialects_get_their_own_statements_and_types(module, expected):
     after = replace(before, slots=(key, wider, Slot(3, 3, "ts", holds(Type(Kind.TIMESTAMP, 6), False))))
     assert [step.statement for step in Stepper(Statements(dialect), Reshape(before, after)).run()] == expected
     assert key.type.size == 450
+
+
+@pytest.fixture
+def reflected(make_world, monkeypatch):
+    """PostgreSQL written to as any other database, because DuckDB has no grants."""
+    monkeypatch.delitem(targets._BY_CONN_TYPE, "postgres")
+    return make_world(source="sqlite", target="postgres")
+
+
+def test_grants_views_and_indexes_last_through_a_copy_or_stop_it(reflected):
+    world = reflected
+    settle(world, "CREATE TABLE t (id int PRIMARY KEY, v int, w int); INSERT INTO t VALUES (1, 2, 3)")
+    world.target.sql("""
+        GRANT SELECT ON main.t TO PUBLIC; GRANT UPDATE (w) ON main.t TO pg_monitor WITH GRANT OPTION;
+        CREATE UNIQUE INDEX plain ON main.t (w DESC, v); CREATE INDEX computed ON main.t ((v + 1));
+        CREATE TRIGGER fired BEFORE UPDATE ON main.t FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
+        CREATE VIEW report AS SELECT v FROM main.t
+    """)
+    world.sql("DROP TABLE t; CREATE TABLE t (id int, v int PRIMARY KEY, x int); INSERT INTO t VALUES (1, 2, 3)")
+    for words, mend in [
+        ("would lose index computed, trigger fired", "DROP INDEX main.computed; DROP TRIGGER fired ON main.t"),
+        ("other objects depend on it", "DROP VIEW report"),
+    ]:
+        world.sync()
+        assert words in world.reason("t")
+        world.target.sql(mend)
+    settle(world)
+    assert world.target.sql("""
+        SELECT has_table_privilege('public', 'main.t', 'SELECT'), has_table_privilege('pg_monitor', 'main.t', 'UPDATE'),
+            has_column_privilege('pg_monitor', 'main.t', 'x', 'UPDATE WITH GRANT OPTION'),
+            pg_get_indexdef('main.plain'::regclass)
+    """) == [(True, False, True, "CREATE UNIQUE INDEX plain ON main.t USING btree (x DESC, v)")]

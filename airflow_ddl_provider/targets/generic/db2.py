@@ -16,6 +16,8 @@ from sqlalchemy.types import TypeEngine
 from airflow_ddl_provider.drivers import db2, generic, literal
 from airflow_ddl_provider.model.layout import Layout, Place, Slot
 from airflow_ddl_provider.model.types import Kind, Type, widens
+from airflow_ddl_provider.targets.generic.db2_fittings import Db2Fittings
+from airflow_ddl_provider.targets.generic.fittings import Fittings
 from airflow_ddl_provider.targets.generic.statements import Statements
 from airflow_ddl_provider.targets.generic.target import Described, GenericTarget
 from airflow_ddl_provider.targets.generic.types import Types
@@ -161,6 +163,10 @@ class Db2Target(GenericTarget):
     def say(self) -> Statements:
         return Db2Statements(self.connection.dialect, FACTS[self.catalog.platform])
 
+    @cached_property
+    def fittings(self) -> Fittings:
+        return Db2Fittings(self.catalog, self.say, self.fold)
+
     def place(self, schema: str, name: str) -> Place:
         return Place(schema, name)
 
@@ -182,7 +188,4 @@ class Db2Target(GenericTarget):
 
     def schema_statements(self, schema: str) -> list[str]:
         # z/OS and LUW create a schema with its first table.
-        return []
-
-    def indexes(self, place: Place, after: Layout, names: dict[str, str]) -> list[str]:
         return []

@@ -26,6 +26,8 @@ MARKERS_PER_QUERY = 500
 ROWS_PER_STATEMENT = 10_000
 LOOKED_UP_AT_MOST = 20_000
 """To find more rows than this, reading the table is quicker than looking them up."""
+SCANS_AT_MOST = 100
+"""Rather than scan a table with no key more often than this for rows to delete, it is written again."""
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -59,7 +61,7 @@ class Rows:
     """One table's rows, inside the caller's transaction."""
 
     def __init__(self, connection: sa.Connection, types: Types, layout: Layout) -> None:
-        self.connection, self.layout = connection, layout
+        self.connection, self.types, self.layout = connection, types, layout
         columns = [sa.Column(s.name, types.bound(s.type), key=_bind(s), autoincrement=False) for s in layout.slots]
         self.table = sa.Table(layout.place.name, sa.MetaData(), *columns, schema=layout.place.schema or None)
 
@@ -127,19 +129,34 @@ class Rows:
         return gone.rows
 
     def match(self, rows: Spool) -> Written:
-        """With no key no statement names one row, so if any has to go, all are written again."""
+        """With no key, remove the surplus copies of each row and add the missing ones."""
         slots = self.layout.fed
         surplus, missing = _unmatched(self.read(slots), rows, slots)
         if surplus.rows:
-            self.clear()
-        self.insert(slots, rows if surplus.rows else missing)
+            self._remove(surplus)
+        self.insert(slots, missing)
         if surplus.rows or missing.rows:
             self.require_kept(self.read(slots), rows)
         return Written(missing.rows, surplus.rows)
 
-    def require_kept(self, held: Batches, sent: Spool) -> None:
+    def _remove(self, surplus: Spool) -> None:
+        """No statement names one row. Those that go along with a surplus one are put back, with all their values."""
+        every, fed = self.layout.slots, self.layout.fed
+        staying = _unmatched(self.read(every), surplus, fed)[0]
+        by = [slot for slot in fed if self.types.compares(slot.type)]
+        if not (by and staying.rows) or surplus.rows * len(by) > MARKERS_PER_QUERY * SCANS_AT_MOST:
+            self.clear()
+        else:
+            for part in _parts(surplus, max(1, MARKERS_PER_QUERY // len(by))):
+                rows = (sa.and_(*(self.column(slot) == row[slot.label] for slot in by)) for row in part.to_pylist())
+                self.connection.execute(self.table.delete().where(sa.or_(*rows)))
+        if (lost := _unmatched(self.read(every), staying, every)[1]).rows:
+            self.insert(every, lost)
+            self.require_kept(self.read(every), staying, every)
+
+    def require_kept(self, held: Batches, sent: Spool, slots: Sequence[Slot] = ()) -> None:
         """We do not know what this database rounds, cuts or takes for NULL, so we read back what we wrote."""
-        slots = self.layout.fed
+        slots = slots or self.layout.fed
         surplus, missing = _unmatched(held, sent, slots)
         if not (surplus.rows or missing.rows):
             return

@@ -11,6 +11,7 @@ from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot, Stamp
 from airflow_ddl_provider.model.types import TEXT, Kind, Type
 from airflow_ddl_provider.targets.base import overtaken
+from airflow_ddl_provider.targets.generic.fittings import Owed
 from airflow_ddl_provider.targets.generic.rows import Rows
 from airflow_ddl_provider.targets.generic.steps import Step
 from airflow_ddl_provider.targets.generic.types import Types
@@ -36,6 +37,8 @@ class State:
     at: Place
     """Where the rows are, which in the middle of a reshape may not be the stamp's place."""
     unfinished: bool = False
+    owed: tuple[Owed, ...] = ()
+    """Indexes and grants that may have gone with something that the reshape dropped."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ def partway(stamp: Stamp, old: Stamp | None, reshape: Reshape, step: Step, numbe
     asides = stamp.asides if step.aside_done or old is None else old.asides
     # The engine takes two stamps of one token for the same.
     token = f"{stamp.token}-{number}"
+    # While its stamp equals its source and it has no backlog, no cycle would look at the table.
+    stamp = replace(stamp, source=replace(stamp.source, facts={"unfinished": True}))
     stamp = replace(stamp, token=token, batch=old.batch if old else 0, layout=layout, asides=asides)
     return State(stamp, step.layout.place, unfinished=True)
 

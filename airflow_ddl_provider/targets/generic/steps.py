@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot
 from airflow_ddl_provider.model.schema import OWN_PREFIX
@@ -18,6 +19,8 @@ class Step:
     creates: Place | None = None
     aside_done: bool = False
     """The old table has been kept aside by now, if it was to be."""
+    drops: Literal["table", "column", None] = None
+    """What it drops only to make anew, and with it what other people have put there."""
 
 
 class _NoStatement(Exception):
@@ -92,6 +95,7 @@ class Stepper:
         say, place = self.say, self.layout.place
         if slot.field_id != new.field_id:
             self._step(say.drop(place, slot))
+            self.steps[-1] = replace(self.steps[-1], drops="column")
             self._step(say.add(place, new), self._with(slot, replace(new, comment=None)))
             return
         if slot.type.native != new.type.native:
@@ -112,4 +116,5 @@ class Stepper:
         for layout in [detour, after] if self.layout.place == after.place else [after]:
             self._copy(layout, stay)
             self._step([self.say.drop_table(self.layout.place)], layout)
+            self.steps[-1] = replace(self.steps[-1], drops="table")
             stay = [(new, new) for _, new in stay]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import uuid
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -22,6 +22,7 @@ from airflow_ddl_provider.model.types import Kind, Type
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING, Converted
 from airflow_ddl_provider.targets.base import Staged, Target, Write, Written, overtaken
+from airflow_ddl_provider.targets.generic.fittings import Fittings, Owed
 from airflow_ddl_provider.targets.generic.rows import Rows, without
 from airflow_ddl_provider.targets.generic.stamps import Entry, Marks, Stamps, State, layout_of, partway
 from airflow_ddl_provider.targets.generic.statements import MARK, Statements
@@ -52,6 +53,7 @@ class _Standing:
     """The columns as they really are, where the rows really are."""
     writer: str | None = None
     litter: tuple[Place, ...] = ()
+    owed: tuple[Owed, ...] = ()
 
 
 class GenericTarget(Target):
@@ -70,10 +72,15 @@ class GenericTarget(Target):
         return Statements(self.connection.dialect)
 
     @cached_property
+    def fittings(self) -> Fittings:
+        return Fittings(self.connection, self.say, self.fold)
+
+    @cached_property
     def name_limit(self) -> int:  # type: ignore[override]
         return min(200, self.connection.dialect.max_identifier_length)
 
     def close(self) -> None:
+        self.__dict__.pop("fittings", None)
         if connection := self.__dict__.pop("connection", None):
             generic.close(connection)
 
@@ -123,17 +130,6 @@ class GenericTarget(Target):
         missing = schema and not sa.inspect(self.connection).has_schema(schema)
         return [self.say.text(sa.schema.CreateSchema(schema))] if missing else []
 
-    def indexes(self, place: Place, after: Layout, names: dict[str, str]) -> list[str]:
-        """What gives a copy of the table the indexes that users made. `names`: each old column's new name."""
-        table, statements = self.say.table(after), []
-        with suppress(NotImplementedError):
-            for index in sa.inspect(self.connection).get_indexes(place.name, place.schema or None):
-                columns = [names.get(self.fold(name or "")) for name in index["column_names"]]
-                if columns and all(columns) and not index.get("duplicates_constraint"):
-                    made = sa.Index(index["name"], *(table.c[name or ""] for name in columns), unique=index["unique"])
-                    statements.append(self.say.text(sa.schema.CreateIndex(made)))
-        return statements
-
     @contextmanager
     def _transaction(self, place: Place) -> Iterator[None]:
         """What has not been committed inside is rolled back."""
@@ -158,9 +154,12 @@ class GenericTarget(Target):
 
     def _run(self, statements: Sequence[str]) -> None:
         for statement in statements:
-            self.connection.exec_driver_sql(statement)
-            if not self.say.transactional:
-                self.connection.commit()
+            self._execute(statement)
+
+    def _execute(self, statement: str) -> None:
+        self.connection.exec_driver_sql(statement)
+        if not self.say.transactional:
+            self.connection.commit()
 
     def _stamps(self, schema: str) -> Stamps:
         return Stamps(self.connection, self.types, schema)
@@ -199,7 +198,7 @@ class GenericTarget(Target):
 
         layout = replace(table.layout, place=stamp.layout.place, slots=tuple(map(as_stamped, table.layout.slots)))
         found = Found(layout, stamp, disturbed=_CUT_SHORT if state.unfinished else None)
-        return _Standing(found, table.layout, writer, litter)
+        return _Standing(found, table.layout, writer, litter, state.owed)
 
     def _folded(self, layout: Layout) -> set[str]:
         return {self.fold(slot.name) for slot in layout.slots}
@@ -270,7 +269,6 @@ class GenericTarget(Target):
     def commit(self, write: Write) -> Written:
         layout, writer = write.reshape.after, uuid.uuid4().hex
         with self._transaction(layout.place):
-            self._run(self._setup(layout.place.schema))
             staged = self._staged(write.staged, layout) if write.staged else None
             self._reshape(write, writer)
             table = Rows(self.connection, self.types, layout)
@@ -294,11 +292,15 @@ class GenericTarget(Target):
         if _token(standing.found) != _token(write.found):
             raise overtaken(origin)
         old, real = standing.found.stamp if standing.found else None, standing.real
-        state = State(old, real.place if real else home, bool(standing.found and standing.found.disturbed))
-        entry = Entry(state, self._marks(state.at), litter=standing.litter)
-        self._put(origin, standing.writer, writer, entry)
         if real and reshape.before:
             reshape = replace(reshape, before=self._as_it_is(reshape.before, real))
+        steps = Stepper(self.say, reshape).run()
+        at_stake = self.fittings.at_stake(reshape.before, steps, standing.owed) if reshape.before else ()
+        self._run(self._setup(home.schema))
+        unfinished = bool(standing.found and standing.found.disturbed)
+        state = State(old, real.place if real else home, unfinished, standing.owed)
+        entry = Entry(state, self._marks(state.at), litter=standing.litter)
+        self._put(origin, standing.writer, writer, entry)
         # Until the commit, a table that was someone else's stays so.
         ours = old is not None or write.found is None
         if origin != home:
@@ -306,18 +308,45 @@ class GenericTarget(Target):
             self._stamps(origin.schema).remove(self.fold(origin.name))
             self._stamps(home.schema).remove(self.fold(home.name))
             if ours and reshape.before:
-                entry = replace(entry, now=partway(write.stamp, old, reshape, Step("", reshape.before), 0))
+                moving = partway(write.stamp, old, reshape, Step("", reshape.before), 0)
+                entry = replace(entry, now=replace(moving, owed=standing.owed))
             self._put(home, None, writer, entry)
         self._drop(standing.litter)
         self._run(self.say.repair(state.at) if state.unfinished else [])
-        for number, step in enumerate(self._steps(reshape), 1):
+        owed = standing.owed
+        for number, step in enumerate(steps, 1):
+            owed = at_stake if step.drops else owed
             if not self.say.transactional:
-                then = partway(write.stamp, old, reshape, step, number) if ours else None
+                then = replace(partway(write.stamp, old, reshape, step, number), owed=owed) if ours else None
                 litter = (*entry.litter, *filter(None, [step.creates]))
-                entry = Entry(entry.then or entry.now, None, then, tuple(dict.fromkeys(litter)))
-                self._put(home, writer, writer, replace(entry, marks=self._marks(entry.now.at)))
+                now = entry.then or entry.now
+                entry = Entry(now, self._marks(now.at), then, tuple(dict.fromkeys(litter)))
+                self._put(home, writer, writer, entry)
                 self.connection.commit()
             self._run([step.statement])
+        if owed:
+            self._refit(reshape.after, owed, writer, entry)
+
+    def _refit(self, table: Layout, owed: Sequence[Owed], writer: str, entry: Entry) -> None:
+        """Each is tried once. One that stayed owed could be neither revoked nor taken out of the table's way."""
+        refused = []
+        for statement in self.fittings.restoring(owed, table):
+            try:
+                self._run([statement])
+            except sa.exc.DBAPIError as error:
+                if self.say.transactional or generic.is_passing(error):
+                    raise
+                self.connection.rollback()
+                refused.append(f"{statement} ({generic.describe(error, rows=True)})")
+        if not self.say.transactional:
+            state = replace(entry.then or entry.now, owed=())
+            self._put(table.place, writer, writer, Entry(state, self._marks(state.at), litter=entry.litter))
+            self.connection.commit()
+        if refused:
+            raise Trouble(
+                f"The target refused to give {table.place} back what it had: {'; '.join(refused)}.",
+                "Run that by hand. The table goes on without it.",
+            )
 
     def _move_asides(self, names: Sequence[str], origin: str, destination: str) -> None:
         """`purge` looks for a table's copies beside it."""
@@ -332,13 +361,6 @@ class GenericTarget(Target):
         nullable = {self.fold(slot.name): slot.nullable for slot in real.slots}
         slots = (replace(slot, nullable=nullable.get(self.fold(slot.name), True)) for slot in before.slots)
         return replace(before, place=real.place, slots=tuple(slots))
-
-    def _steps(self, reshape: Reshape) -> list[Step]:
-        steps, after = Stepper(self.say, reshape).run(), reshape.after
-        if reshape.before and any(step.creates == after.place for step in steps):
-            names = {self.fold(old.name): new.name for old, new in reshape.pairs}
-            steps += [replace(steps[-1], statement=s) for s in self.indexes(reshape.before.place, after, names)]
-        return steps
 
     def _marks(self, place: Place) -> Marks | None:
         table = self.describe(place)

@@ -73,6 +73,12 @@ class Types:
         """Whether a string of any length is an ordinary value here, and no large object."""
         return self.spelling(type_) in ("TEXT", "VARCHAR", "STRING", "BYTEA", "BYTES")
 
+    def compares(self, type_: Type) -> bool:
+        """Whether `=` finds a value that was read. Large objects have none, and floats may have been widened."""
+        if type_.kind in (Kind.TEXT, Kind.BYTES):
+            return type_.size is not None or self._is_plain(type_)
+        return type_.kind != Kind.FLOAT and not _is_text(type_)
+
     def promotes(self, old: Type, new: Type) -> bool:
         return widens(old, new) and (new.size is not None or self._is_plain(new))
 

@@ -14,6 +14,7 @@ from airflow_ddl_provider.drivers import literal, mysql, quote
 from airflow_ddl_provider.model.errors import Problem, Retry, Trouble
 from airflow_ddl_provider.model.layout import Layout, Place, Reshape, Slot
 from airflow_ddl_provider.model.schema import OWN_PREFIX
+from airflow_ddl_provider.model.types import Kind, Type
 from airflow_ddl_provider.rows.values import join, string
 from airflow_ddl_provider.targets.base import Write, Written
 from airflow_ddl_provider.targets.sql import mysql_ddl
@@ -25,6 +26,8 @@ PRIVILEGES = ("SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "DROP", "ALTER",
 _LOCK_SECONDS = 5
 _TOO_LARGE = (1153, 1301)
 _ROW_TOO_WIDE = 1118
+_DIGEST = Slot(0, 0, f"{OWN_PREFIX}row", Type(Kind.TEXT, 64, native="varchar(64)"))
+_NUMBER = Slot(0, 0, f"{OWN_PREFIX}number", Type(Kind.INTEGER, 64, native="bigint"))
 
 
 class MysqlTarget(MysqlRules, StepwiseTarget):
@@ -232,12 +235,37 @@ class MysqlTarget(MysqlRules, StepwiseTarget):
         return f"SHA2(CONCAT_WS(',', {', '.join(digests)}), 256)"
 
     def match_multiset(self, write: Write) -> Written:
+        """Each surplus row takes its equals with it, so they are put back."""
+        layout = write.reshape.after
+        table, handle, slots = name_of(layout.place), self.row_handle(layout), self._stored(layout)
+        digest, number = quote(_DIGEST.name), quote(_NUMBER.name)
+        if layout.kept:
+            # The source cannot give the values of their other columns.
+            twins = self.temporary(f"{OWN_PREFIX}twins", [*slots, _DIGEST, _NUMBER])
+            self.execute(
+                f"INSERT INTO {twins} SELECT * FROM (SELECT {names(slots, 't.')}, {handle} AS {digest}, "
+                f"ROW_NUMBER() OVER (PARTITION BY {handle}) AS {number} FROM {table} t) t "
+                f"WHERE {number} > 1"
+            )
         written = super().match_multiset(write)
-        if written.deleted:
-            # Each surplus row took its equals with it. This puts them back.
+        if written.deleted and layout.kept:
+            surplus = f"SELECT {digest} AS digest, count(*) AS n FROM {self._temporaries[-1]} GROUP BY 1"
+            self.execute(
+                f"INSERT INTO {table} ({names(slots)}) SELECT {names(slots, 't.')} FROM {twins} t "
+                f"JOIN ({surplus}) s ON s.digest = t.{digest} AND t.{number} > s.n"
+            )
+        elif written.deleted:
             self.execute(f"DROP TEMPORARY TABLE {self._temporaries.pop()}")
             super().match_multiset(write)
         return written
+
+    def _stored(self, layout: Layout) -> list[Slot]:
+        """The columns that take a value."""
+        generated = self.query(
+            "SELECT column_name FROM information_schema.columns WHERE generation_expression <> '' "
+            f"AND table_schema = {literal(layout.place.schema)} AND table_name = {literal(layout.place.name)}"
+        )
+        return [slot for slot in layout.slots if (slot.name,) not in generated]
 
     def erase(self, place: Place, asides: Sequence[str]) -> None:
         super().erase(place, asides)

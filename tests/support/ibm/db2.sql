@@ -34,6 +34,30 @@ FROM stand_in.columns c JOIN (VALUES
     ('timestamptz', 'TIMESTZ', 'TIMESTAMP WITH TIME ZONE', 12), ('bool', 'BOOLEAN', 'BOOLEAN', 1)
 ) AS names (type, short, long, bytes) USING (type);
 
+CREATE VIEW stand_in.index_columns AS
+SELECT owner, r.name AS table_name, x.relname::text AS name, position::int, coalesce(attname::text, 'K00') AS column_name,
+    CASE WHEN indisprimary THEN 'P' WHEN indisunique THEN 'U' ELSE 'D' END AS rule,
+    CASE indoption[position - 1] & 1 WHEN 1 THEN 'D' WHEN 0 THEN 'A' END AS ordering
+FROM stand_in.relations r JOIN pg_index ON indrelid = r.oid JOIN pg_class x ON x.oid = indexrelid
+CROSS JOIN unnest(indkey::int[]) WITH ORDINALITY k (number, position)
+LEFT JOIN pg_attribute ON attrelid = r.oid AND attnum = number;
+CREATE VIEW stand_in.grants AS
+SELECT owner, name, coalesce(rolname::text, 'PUBLIC') AS grantee, privilege_type AS privilege, is_grantable, rolcanlogin
+FROM stand_in.relations r JOIN pg_class USING (oid) CROSS JOIN aclexplode(relacl) a LEFT JOIN pg_roles o ON o.oid = a.grantee
+WHERE privilege_type IN ('SELECT', 'INSERT', 'UPDATE', 'DELETE', 'REFERENCES');
+CREATE VIEW stand_in.authorities AS
+SELECT owner, name, grantee, rolcanlogin, ' ' AS alterauth, ' ' AS indexauth,
+    CASE privilege WHEN 'SELECT' THEN held END AS selectauth, CASE privilege WHEN 'INSERT' THEN held END AS insertauth,
+    CASE privilege WHEN 'UPDATE' THEN held END AS updateauth, CASE privilege WHEN 'DELETE' THEN held END AS deleteauth,
+    CASE privilege WHEN 'REFERENCES' THEN held END AS referencesauth
+FROM stand_in.grants, LATERAL (SELECT CASE WHEN is_grantable THEN 'G' ELSE 'Y' END AS held) h;
+CREATE VIEW stand_in.readers AS
+SELECT DISTINCT t.owner, t.name, v.owner AS view_schema, v.name AS view_name
+FROM stand_in.relations t JOIN pg_depend ON refobjid = t.oid JOIN pg_rewrite w ON w.oid = objid
+JOIN stand_in.relations v ON v.oid = ev_class AND v.oid <> t.oid;
+CREATE VIEW stand_in.triggers AS
+SELECT owner, name, tgname::text FROM stand_in.relations r JOIN pg_trigger ON tgrelid = r.oid;
+
 -- platform: zos
 CREATE SCHEMA sysibm;
 CREATE VIEW sysibm.systables AS
@@ -45,13 +69,24 @@ SELECT name, table_name AS tbname, owner AS tbcreator, number AS colno,
     rpad(CASE WHEN distinct_id IS NULL THEN short ELSE 'DISTINCT' END, 8) AS coltype, length, db2_scale AS scale, nulls,
     coalesce(remarks, '') AS remarks, coalesce(keyseq, 0) AS keyseq, CASE WHEN bits THEN 'B' ELSE ' ' END AS foreignkey,
     coalesce(lob_length, CASE type WHEN 'rowid' THEN 40 ELSE 0 END) AS length2, coalesce(distinct_id, 0) AS datatypeid,
-    created AS createdts, CASE WHEN name LIKE 'DB2_GENERATED_%' THEN 'P' ELSE 'N' END AS hidden
+    created AS createdts,
+    CASE WHEN name NOT LIKE 'DB2_GENERATED_%' THEN 'N' WHEN type = 'rowid' THEN 'R' ELSE 'P' END AS hidden
 FROM stand_in.db2_columns;
 CREATE VIEW sysibm.sysdatatypes AS
 SELECT DISTINCT distinct_name AS name, long AS sourcetype, distinct_id AS datatypeid,
     CASE WHEN bits THEN 'B' ELSE ' ' END AS subtype
 FROM stand_in.db2_columns WHERE distinct_id IS NOT NULL;
 CREATE TABLE sysibm.syspendingddl (objschema varchar(128), objname varchar(128), objtype char(1), option_keyword varchar(128));
+CREATE VIEW sysibm.sysindexes AS
+SELECT DISTINCT owner AS creator, name, owner AS tbcreator, table_name AS tbname, rule AS uniquerule FROM stand_in.index_columns;
+CREATE VIEW sysibm.syskeys AS
+SELECT owner AS ixcreator, name AS ixname, column_name AS colname, position AS colseq, coalesce(ordering, ' ') AS ordering
+FROM stand_in.index_columns WHERE column_name <> 'K00';
+CREATE VIEW sysibm.systabauth AS
+SELECT *, owner AS tcreator, name AS ttname, CASE WHEN NOT rolcanlogin THEN 'L' ELSE ' ' END AS granteetype
+FROM stand_in.authorities;
+CREATE VIEW sysibm.sysviewdep (bcreator, bname, dcreator, dname) AS TABLE stand_in.readers;
+CREATE VIEW sysibm.systriggers (tbowner, tbname, name) AS TABLE stand_in.triggers;
 
 -- platform: luw
 CREATE SCHEMA syscat;
@@ -70,6 +105,19 @@ SELECT DISTINCT 'public' AS typeschema, distinct_name AS typename, long AS sourc
     coalesce(lob_length, length) AS length, db2_scale AS scale,
     CASE WHEN type IN ('bpchar', 'varchar', 'clob', 'dbclob') THEN 1208 ELSE 0 END AS codepage
 FROM stand_in.db2_columns WHERE distinct_id IS NOT NULL;
+CREATE VIEW syscat.indexes AS
+SELECT DISTINCT owner AS indschema, name AS indname, owner AS tabschema, table_name AS tabname, rule AS uniquerule,
+    'REG'::char(4) AS indextype
+FROM stand_in.index_columns;
+CREATE VIEW syscat.indexcoluse AS
+SELECT owner AS indschema, name AS indname, column_name AS colname, position AS colseq, coalesce(ordering, 'I') AS colorder
+FROM stand_in.index_columns;
+CREATE VIEW syscat.tabauth AS
+SELECT *, owner AS tabschema, name AS tabname, referencesauth AS refauth,
+    CASE WHEN rolcanlogin THEN 'U' WHEN NOT rolcanlogin THEN 'R' ELSE 'G' END AS granteetype
+FROM stand_in.authorities;
+CREATE VIEW syscat.tabdep (bschema, bname, tabschema, tabname) AS TABLE stand_in.readers;
+CREATE VIEW syscat.triggers (tabschema, tabname, trigname) AS TABLE stand_in.triggers;
 
 -- platform: ibm_i
 CREATE SCHEMA qsys2;
@@ -95,3 +143,15 @@ FROM stand_in.columns WHERE keyseq IS NOT NULL;
 CREATE VIEW qsys2.syscst AS
 SELECT DISTINCT constraint_schema, constraint_name, 'PRIMARY KEY' AS constraint_type, table_schema, table_name
 FROM qsys2.syskeycst;
+CREATE VIEW qsys2.sysindexes AS
+SELECT DISTINCT owner AS index_schema, name AS index_name, owner AS table_schema, table_name, rule AS is_unique
+FROM stand_in.index_columns WHERE rule <> 'P';
+CREATE VIEW qsys2.syskeys AS
+SELECT owner AS index_schema, name AS index_name, column_name, position AS ordinal_position, ordering
+FROM stand_in.index_columns;
+CREATE VIEW qsys2.systabauth AS
+SELECT owner AS table_schema, name AS table_name, grantee, privilege AS privilege_type,
+    CASE WHEN is_grantable THEN 'YES' ELSE 'NO' END AS is_grantable
+FROM stand_in.grants;
+CREATE VIEW qsys2.sysviewdep (object_schema, object_name, view_schema, view_name) AS TABLE stand_in.readers;
+CREATE VIEW qsys2.systriggers (event_object_schema, event_object_table, trigger_name) AS TABLE stand_in.triggers;

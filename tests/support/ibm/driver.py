@@ -17,7 +17,13 @@ _QUERIES = {
     r" FOR READ ONLY WITH CS$": "",
     r"\bCHAR\((?=T\.|CAST)": "stand_in.chars(",
     r", JIS\)": ")",
+    r"^(GRANT .* TO) (?:USER|ROLE|GROUP)\b": r"\1",
+    r'^(CREATE (?:UNIQUE )?INDEX) "\w+"\.': r"\1 ",
+    # On z/OS and IBM i a table takes its views along, and on LUW it leaves them unusable.
+    r"^(DROP TABLE .*)": r"\1 CASCADE",
     r"\bCURRENT TIMESTAMP\b": "LOCALTIMESTAMP",
+    r"^SELECT SKIP (\d+) FIRST 1 (.*)": r"SELECT \2 OFFSET \1 LIMIT 1",
+    r"^SET ISOLATION TO COMMITTED READ": "SET default_transaction_isolation = 'read committed'",
     # A tenth of the time, to keep the tests short.
     r"^SET (?:CURRENT LOCK TIMEOUT|LOCK MODE TO WAIT) (\d+)": r"SET lock_timeout = '\g<1>00ms'",
     r"^CALL SYSPROC.ADMIN_CMD\('REORG TABLE (.*)'\)": (

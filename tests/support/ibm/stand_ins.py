@@ -1,6 +1,8 @@
 """The stand-ins as sources and targets. Their `sql` takes PostgreSQL's statements with IBM's types."""
 
+import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -52,7 +54,9 @@ class StandIn(PostgresDatabase):
 
 
 class StandInSource(StandIn, PostgresSource):
-    pass
+    def describe(self, table):
+        """Neither database has a lasting id for a column."""
+        return [replace(column, identity=(self.qualify(table), column.name)) for column in super().describe(table)]
 
 
 class StandInTarget(StandIn, PostgresTarget):
@@ -71,7 +75,7 @@ class StandInTarget(StandIn, PostgresTarget):
 
 
 class CapturedSource(StandInSource):
-    """A Db2 with SQL Replication. After each `sql`, new tables are registered and Capture catches up."""
+    """A Db2 with SQL Replication. After each `sql`, new names are registered and Capture catches up."""
 
     registers = captures = False
 
@@ -83,15 +87,25 @@ class CapturedSource(StandInSource):
 
     def sql(self, statements, parameters=None):
         rows = super().sql(statements, parameters)
-        if self.registers and "CREATE TABLE" in statements:
+        if self.registers and re.search("(CREATE|ALTER) TABLE", statements):
+            self._narrow_cd_tables()
             for (name,) in self.execute("""
                 SELECT name FROM stand_in.relations r WHERE owner = 'public' AND kind = 'T'
-                AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = r.oid AND tgname = 'capture')
+                AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = r.oid AND tgname = 'capture'
+                    AND split_part(encode(tgargs, 'escape'), '\\000', 1) = 'CD_' || name)
             """):
                 self.register(name)
         if self.captures:
             self.capture()
         return rows
+
+    def _narrow_cd_tables(self):
+        """A column whose type has changed leaves the CD table, which could not hold its values."""
+        for table, column in self.execute("""
+            SELECT cd.table_name, cd.name FROM stand_in.columns cd JOIN stand_in.columns c USING (name)
+            WHERE cd.table_name = 'CD_' || c.table_name AND (cd.type, cd.chars) <> (c.type, c.chars)
+        """):
+            self.execute(f"ALTER TABLE {quote('ASN', table)} DROP {quote(column)}")
 
     def capture(self):
         self.execute("CALL stand_in.capture()")

@@ -1,0 +1,167 @@
+"""What other people have put on a table, and what gives it back after the table or a column was made anew."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import sqlalchemy as sa
+
+from airflow_ddl_provider.drivers import generic
+from airflow_ddl_provider.model.errors import Trouble
+from airflow_ddl_provider.model.layout import Layout, Place
+from airflow_ddl_provider.targets.generic.statements import Statements
+from airflow_ddl_provider.targets.generic.steps import Step
+
+_STANDARD = "FROM INFORMATION_SCHEMA.{} WHERE TABLE_SCHEMA = :schema AND TABLE_NAME = :name"
+_ORACLE = "FROM ALL_{}_PRIVS WHERE TABLE_SCHEMA = :schema AND TABLE_NAME = :name"
+# SQLAlchemy reflects neither grants nor triggers. Of each list, the first query that the database knows is taken.
+_TABLE_GRANTS = (
+    f"SELECT PRIVILEGE_TYPE, GRANTEE, IS_GRANTABLE {_STANDARD.format('TABLE_PRIVILEGES')}",
+    f"SELECT PRIVILEGE, GRANTEE, GRANTABLE {_ORACLE.format('TAB')}",
+)
+_COLUMN_GRANTS = (
+    f"SELECT PRIVILEGE_TYPE, GRANTEE, IS_GRANTABLE, COLUMN_NAME {_STANDARD.format('COLUMN_PRIVILEGES')}",
+    f"SELECT PRIVILEGE, GRANTEE, GRANTABLE, COLUMN_NAME {_ORACLE.format('COL')}",
+)
+_TRIGGERS = (
+    "SELECT TRIGGER_NAME FROM INFORMATION_SCHEMA.TRIGGERS "
+    "WHERE EVENT_OBJECT_SCHEMA = :schema AND EVENT_OBJECT_TABLE = :name",
+    "SELECT TRIGGER_NAME FROM ALL_TRIGGERS WHERE TABLE_OWNER = :schema AND TABLE_NAME = :name",
+    "SELECT name FROM sys.triggers WHERE parent_id = OBJECT_ID(QUOTENAME(:schema) + '.' + QUOTENAME(:name))",
+)
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """An index or a grant."""
+
+    head: str
+    """Its statement up to the table's name, or for a grant up to its columns."""
+    grantee: str | None = None
+    columns: tuple[str, ...] = ()
+    orders: tuple[str, ...] = ()
+    """Of an index: what follows each column's name."""
+
+    @property
+    def identity(self) -> object:
+        """An index is known by its name."""
+        return self if self.grantee else self.head
+
+    def statement(self, say: Statements, place: Place) -> str:
+        orders = self.orders or [""] * len(self.columns)
+        columns = ", ".join(say.quote(name) + order for name, order in zip(self.columns, orders, strict=True))
+        if self.grantee is None:
+            return f"{self.head} ON {say.name(place)} ({columns})"
+        return f"{self.head}{f' ({columns})' if columns else ''} ON {say.name(place)} TO {self.grantee}"
+
+
+def index(name: str, unique: bool, columns: Iterable[tuple[str, bool]]) -> Fitting:
+    """`name` is SQL. Each column comes with whether it descends."""
+    names, descending = zip(*columns, strict=True)
+    return Fitting(f"CREATE {'UNIQUE ' * unique}INDEX {name}", None, names, tuple(" DESC" * d for d in descending))
+
+
+def grant(say: Statements, privilege: str, name: str, grantable: bool, kind: str = "", *columns: str) -> Fitting:
+    grantee = "PUBLIC" if name.upper() == "PUBLIC" else kind + say.dialect.identifier_preparer.quote_identifier(name)
+    return Fitting(f"GRANT {privilege}", grantee + " WITH GRANT OPTION" * grantable, columns)
+
+
+@dataclass(frozen=True)
+class Owed:
+    """A fitting with its columns' slot ids, which last through renames."""
+
+    fitting: Fitting
+    slots: tuple[int, ...]
+
+    def on(self, layout: Layout) -> Fitting | None:
+        """None if one of its columns has gone."""
+        if not set(self.slots) <= {slot.id for slot in layout.slots}:
+            return None
+        return replace(self.fitting, columns=tuple(layout.slot(id_).name for id_ in self.slots))
+
+
+class Fittings:
+    """Reads them. Finding out which queries the database knows rolls back, so `at_stake` comes before any write."""
+
+    def __init__(self, connection: sa.Connection, say: Statements, fold: Callable[[str], str]) -> None:
+        self.connection, self.say, self.fold = connection, say, fold
+        self._known: dict[str, bool] = {}
+
+    def at_stake(self, table: Layout, steps: Sequence[Step], owed: Sequence[Owed]) -> tuple[Owed, ...]:
+        """What is owed already, and what these steps may take along. Raises if that cannot be given back."""
+        drops = {step.drops for step in steps if step.drops}
+        if not (drops or owed):
+            return ()
+        if "table" in drops and (fixtures := self.fixtures(table.place)):
+            raise Trouble(
+                f"The target table {table.place} has to be copied for this change, and would lose "
+                f"{', '.join(fixtures)}.",
+                "Drop that in the target, and create it again once the table has followed.",
+            )
+        ids = {self.fold(slot.name): slot.id for slot in table.slots}
+        there = [Owed(f, tuple(ids[self.fold(name)] for name in f.columns)) for f in self.of(table.place)]
+        return tuple(dict.fromkeys([*owed, *there]))
+
+    def restoring(self, owed: Sequence[Owed], table: Layout) -> list[str]:
+        """The statements for those that the table lacks."""
+        wanted = {fitting.identity: fitting for one in owed if (fitting := one.on(table))}
+        there = {fitting.identity for fitting in self.of(table.place)}
+        return [fitting.statement(self.say, table.place) for id_, fitting in wanted.items() if id_ not in there]
+
+    def of(self, place: Place) -> Iterator[Fitting]:
+        for found in self._indexes(place):
+            if _is_plain(found):
+                sorting = found.get("column_sorting", {})
+                columns = [(name, "desc" in sorting.get(name, ())) for name in found["column_names"]]
+                yield index(self.say.quote(found["name"]), bool(found["unique"]), columns)
+        on_table = self._ask(_TABLE_GRANTS, place)
+        # A grant on the table is listed for each of its columns too.
+        on_columns = [row for row in self._ask(_COLUMN_GRANTS, place) if row[:3] not in on_table]
+        for privilege, grantee, grantable, *column in on_table + on_columns:
+            yield grant(self.say, privilege, grantee, grantable == "YES", "", *map(self._normal, column))
+
+    def fixtures(self, place: Place) -> list[str]:
+        """In words: what would go with the table, and cannot be given back."""
+        indexes = [f"index {found['name']}" for found in self._indexes(place) if not _is_plain(found)]
+        return indexes + [f"trigger {name}" for (name,) in dict.fromkeys(self._ask(_TRIGGERS, place))]
+
+    def _indexes(self, place: Place) -> list[Any]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", sa.exc.SAWarning)
+            try:
+                return sa.inspect(self.connection).get_indexes(place.name, place.schema or None)
+            except NotImplementedError:
+                return []
+
+    def _normal(self, name: str) -> str:
+        dialect = self.connection.dialect
+        return dialect.normalize_name(name) if dialect.requires_name_normalize else name
+
+    def _ask(self, queries: Sequence[str], place: Place) -> list[tuple[Any, ...]]:
+        dialect, names = self.connection.dialect, {"schema": place.schema, "name": place.name}
+        if dialect.requires_name_normalize:
+            names = {key: dialect.denormalize_name(name) for key, name in names.items()}
+        for query in (query for query in queries if self._known.get(query, True)):
+            try:
+                rows = [tuple(row) for row in self.connection.execute(sa.text(query), names)]
+            except sa.exc.DBAPIError as error:
+                if generic.is_passing(error) or query in self._known:
+                    raise
+                self.connection.rollback()
+                self._known[query] = False
+            else:
+                self._known[query] = True
+                return rows
+        return []
+
+
+def _is_plain(found: Any) -> bool:
+    options = found.get("dialect_options", {})
+    return bool(found["column_names"]) and all(found["column_names"]) and not any(map(_is_set, options.values()))
+
+
+def _is_set(option: object) -> bool:
+    return isinstance(option, sa.ClauseElement) or bool(option)
