@@ -39,7 +39,7 @@ ZOS = Platform(
                 CREATEDTS, ALTEREDTS, VERSION, REMARKS
             FROM SYSIBM.SYSTABLES WHERE TYPE IN ('T', 'H', 'M', 'V')
         ) T""",
-    # HIDDEN = 'P' on the ROWID and DOCID columns that Db2 adds by itself for LOB and XML columns.
+    # HIDDEN is P or R on the ROWID and DOCID columns that Db2 adds by itself for LOB and XML columns.
     columns="""
         SELECT C.NAME, COALESCE(D.SOURCETYPE, C.COLTYPE), CASE WHEN C.LENGTH2 > 0 THEN C.LENGTH2 ELSE C.LENGTH END,
             C.SCALE, CASE WHEN C.FOREIGNKEY = 'B' OR D.SUBTYPE = 'B' THEN 1 ELSE 0 END, D.NAME, C.NULLS, C.KEYSEQ,
@@ -47,7 +47,7 @@ ZOS = Platform(
         FROM SYSIBM.SYSCOLUMNS C
         LEFT JOIN SYSIBM.SYSDATATYPES D ON C.COLTYPE = 'DISTINCT' AND D.DATATYPEID = C.DATATYPEID
         WHERE C.TBCREATOR = ? AND C.TBNAME = ? AND C.COLNO > 0
-            AND NOT (C.HIDDEN = 'P' AND C.NAME LIKE 'DB2!_GENERATED!_%' ESCAPE '!')
+            AND NOT (C.HIDDEN <> 'N' AND C.NAME LIKE 'DB2!_GENERATED!_%' ESCAPE '!')
         ORDER BY C.COLNO""",
     pending="SELECT OPTION_KEYWORD FROM SYSIBM.SYSPENDINGDDL WHERE OBJTYPE = 'T' AND OBJSCHEMA = ? AND OBJNAME = ?",
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +15,7 @@ from airflow_ddl_provider.model.errors import Trouble
 from airflow_ddl_provider.model.schema import Column, Table, Trait
 from airflow_ddl_provider.model.types import BOOLEAN, BYTES, DOUBLE, INT32, INT64, TEXT, Kind, Type
 from airflow_ddl_provider.sources.base import Selection
-from airflow_ddl_provider.sources.scanning import ScanningSnapshot, ScanningSource
-
-LOCK_SECONDS = 10
+from airflow_ddl_provider.sources.scanning import LOCK_SECONDS, Key, ScanningSnapshot, ScanningSource, between
 
 _TABLES = "SELECT owner, tabname, tabtype FROM \"informix\".systables WHERE tabid >= 100 AND tabtype IN ('T', 'V')"
 _COLUMNS = """
@@ -106,9 +105,14 @@ def _table(table: Table) -> str:
     return f"{quote(table.schema)}.{_name(table.name)}"
 
 
+def _may_be_cut(text: str) -> bool:
+    """Whether it fills an LVARCHAR in some code set, with up to three bytes left by a character that did not fit."""
+    return len(text) <= _LVARCHAR_BYTES <= len(text.encode()) + 3
+
+
 def _texts(table: Table, column: Column, values: Sequence[Any]) -> list[str | None]:
     texts = generic.texts(values, column)
-    if column.type.kind == Kind.OTHER and any(len(text.encode()) == _LVARCHAR_BYTES for text in texts if text):
+    if column.type.kind == Kind.OTHER and any(map(_may_be_cut, filter(None, texts))):
         raise Trouble(
             f"The text of a value in column {column.name} of {table.full_name} fills an LVARCHAR, and may be cut.",
             "Subscribe a view that casts the column to a longer LVARCHAR, or exclude the column.",
@@ -125,6 +129,10 @@ class InformixSource(ScanningSource):
         with snapshot.catalog():
             # By default any row that is being changed fails the read.
             connection.exec_driver_sql(f"SET LOCK MODE TO WAIT {LOCK_SECONDS}")
+            connection.commit()
+        # An ANSI database would keep each row that we read locked. An unlogged one has no isolation, and refuses this.
+        with suppress(sa.exc.DBAPIError), snapshot.briefly():
+            connection.exec_driver_sql("SET ISOLATION TO COMMITTED READ")
             connection.commit()
         return snapshot
 
@@ -162,12 +170,11 @@ class InformixSnapshot(ScanningSnapshot):
             columns[number] = Column(
                 name, name, type_, nullable, traits=traits, declared=extended if distinct else None
             )
-        return replace(
-            table,
-            columns=tuple(columns.values()),
-            key=tuple(columns[number].id for number in key),
-            facts={"tabid": tabid, "version": version},
-        )
+        ids = tuple(columns[number].id for number in key)
+        facts = {"tabid": tabid, "version": version}
+        if all(columns[number].type.kind not in (Kind.OTHER, Kind.FLOAT, Kind.BOOLEAN) for number in key):
+            facts["primary"] = list(ids)
+        return replace(table, columns=tuple(columns.values()), key=ids, facts=facts)
 
     def scan(self, table: Table, columns: Sequence[Column], selection: Selection) -> Iterator[list[list[str | None]]]:
         assert selection is None, "a compared table is read whole"
@@ -176,8 +183,18 @@ class InformixSnapshot(ScanningSnapshot):
             f"CAST(t.{_name(c.name)} AS LVARCHAR)" if c.type.kind == Kind.OTHER else f"t.{_name(c.name)}"
             for c in columns
         )
-        for chunk in generic.columns_of(self.connection.exec_driver_sql(f"SELECT {selected} FROM {_table(table)} t")):
-            yield [_texts(table, column, values) for column, values in zip(columns, chunk, strict=True)]
+        key, rest = [f"t.{_name(column.name)}" for column in table.key_columns], f"FROM {_table(table)} t WHERE"
+
+        def beyond(low: Key | None, rows: int) -> Key | None:
+            (condition, parameters), names = between(key, low, None), ", ".join(key)
+            query = f"SELECT SKIP {rows} FIRST 1 {names} {rest} {condition} ORDER BY {names}"
+            return next(map(tuple, self.connection.exec_driver_sql(query, tuple(parameters)).all()), None)
+
+        for stretch in self.stretches(table, beyond, None, None):
+            condition, parameters = between(key, *stretch)
+            result = self.connection.exec_driver_sql(f"SELECT {selected} {rest} {condition}", tuple(parameters))
+            for chunk in generic.columns_of(result):
+                yield [_texts(table, column, values) for column, values in zip(columns, chunk, strict=True)]
 
     def count(self, table: Table) -> int:
         with self.reading(table):

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import time
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from airflow_ddl_provider.drivers import generic
 from airflow_ddl_provider.model.errors import Problem, Retry, SetupError, Trouble
 from airflow_ddl_provider.model.schema import Column, Table
+from airflow_ddl_provider.rows.matching import IMAGE, buckets, image
+from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.sources.base import Selection, Size, Snapshot, Source
 
+LOCK_SECONDS = 1
+"""While we wait for a row we hold its table, and a migration waits behind us."""
+STRETCH_ROWS = 2_000
+"""The first stretch of a table's keys, and the least."""
+STRETCH_SECONDS = 0.5
 _BYTES_PER_VALUE = 24
+
+Key = tuple[Any, ...]
 
 
 class ScanningSnapshot(Snapshot):
-    """No transaction outlasts a statement, so a migration waits for one table's read at most."""
+    """No transaction outlasts a statement, so a migration waits for one statement at most."""
 
     def __init__(self, source: ScanningSource, connection: sa.Connection) -> None:
         self.source, self.connection = source, connection
@@ -71,6 +83,27 @@ class ScanningSnapshot(Snapshot):
                 f"The source failed to read {table.full_name}: {words}.", "Select its rows by hand to see why."
             ) from None
 
+    def stretches(
+        self, table: Table, beyond: Callable[[Key | None, int], Key | None], low: Key | None, high: Key | None
+    ) -> Iterator[tuple[Key | None, Key | None]]:
+        """Cuts the keys from `low` up to `high` into stretches that are soon read, and lets go of the table after each.
+
+        `beyond` gives the key that lies so many rows after another, unless that is past `high`.
+        """
+        rows = STRETCH_ROWS
+        while table.key and list(table.key) == table.facts.get("primary"):
+            started = time.monotonic()
+            with self.briefly():
+                bound = beyond(low, rows)
+            # A key that does not find itself again would never end this.
+            if bound is None or bound == low:
+                break
+            with self.briefly():
+                yield low, bound
+            pace = STRETCH_SECONDS / max(time.monotonic() - started, STRETCH_SECONDS / 4)
+            low, rows = bound, max(STRETCH_ROWS, int(rows * pace))
+        yield low, high
+
     def obstacle(self, table: Table) -> Trouble | None:
         try:
             with self.briefly():
@@ -89,18 +122,50 @@ class ScanningSnapshot(Snapshot):
             raise Retry(f"{table.full_name} changed while it was being read.")
 
     def rows(self, table: Table, columns: Sequence[Column], selection: Selection = None) -> Iterator[pa.RecordBatch]:
+        keyed, keys = table.key and set(table.key) <= {column.id for column in columns}, Spool()
         with self.reading(table):
             for chunk in self.scan(table, columns, selection):
-                yield pa.record_batch({c.id: pa.array(texts, STRING) for c, texts in zip(columns, chunk, strict=True)})
+                batch = pa.record_batch({c.id: pa.array(t, STRING) for c, t in zip(columns, chunk, strict=True)})
+                if keyed:
+                    keys.add(pa.record_batch({IMAGE: image([batch[id_] for id_ in table.key])}))
+                yield batch
         self.require_same(table)
+        _require_unique(table, keys)
 
     def measure(self, table: Table) -> Size:
         rows = self.count(table)
         return Size(rows, rows * len(table.columns) * _BYTES_PER_VALUE)
 
 
+def _require_unique(table: Table, keys: Spool) -> None:
+    """Warehouses, and Db2 when told so, let a primary key be declared and do not enforce it."""
+    if any(some is not None and len(pc.unique(some[IMAGE])) < len(some) for some, _ in buckets(keys, ())):
+        raise Trouble(
+            f"The key of {table.full_name}, ({', '.join(c.name for c in table.key_columns)}), is not unique.",
+            "Remove the duplicates, or choose columns that are unique with TableOptions(key=...).",
+        )
+
+
 def _form(table: Table) -> object:
-    return table.shape().columns, table.facts.get("created"), table.facts.get("version")
+    return table.shape().columns, [table.facts.get(fact) for fact in ("created", "tabid", "altered", "version")]
+
+
+def between(names: Sequence[str], low: Key | None, high: Key | None) -> tuple[str, list[Any]]:
+    """A condition for a range of keys, and its parameters. Spelled out because not every database compares rows."""
+    conditions, parameters = ["1 = 1"], list[Any]()
+    for bound, beyond, last in ((low, ">", ">="), (high, "<", "<")):
+        if bound is None:
+            continue
+        # By this one the index is entered.
+        conditions.append(f"{names[0]} {beyond}= ?")
+        parameters.append(bound[0])
+        ways = []
+        for depth, name in enumerate(names, 1):
+            same = [f"{earlier} = ?" for earlier in names[: depth - 1]]
+            ways.append(" AND ".join([*same, f"{name} {last if depth == len(names) else beyond} ?"]))
+            parameters += bound[:depth]
+        conditions.append(f"({' OR '.join(ways)})")
+    return " AND ".join(conditions), parameters
 
 
 class ScanningSource(Source):

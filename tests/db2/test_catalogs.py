@@ -138,7 +138,7 @@ def test_informix_types_and_a_change_of_qualifier_alone(compared):
     assert "from DATETIME YEAR TO DAY to DATETIME YEAR TO MINUTE" in world.reason("t")
 
     world.subscribe(policy=Policy())
-    world.sql("UPDATE t SET span = repeat('x', 2048)")
+    world.sql("UPDATE t SET span = repeat('☃', 682)")
     world.sync()
     assert "may be cut" in world.reason("t")
 

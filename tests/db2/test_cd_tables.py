@@ -75,11 +75,34 @@ def test_a_column_that_is_another_under_its_old_name_is_read_again(captured, pla
     settle(world, TABLE)
     settle(world, "ALTER TABLE t DROP v; ALTER TABLE t ADD v varchar(4) DEFAULT 'new'")
     settle(world, "ALTER TABLE t DROP v; ALTER TABLE t ADD v varchar(9) DEFAULT 'wider'")
+    settle(world, "ALTER TABLE t DROP v; ALTER TABLE t ADD v varchar(9) DEFAULT 'third'; COMMENT ON TABLE t IS 'too'")
 
 
 def test_a_truncate_leaves_no_cd_row_and_is_noticed(world):
     settle(world, "CREATE TABLE keyless (v int); INSERT INTO keyless VALUES (1)")
     settle(world, "TRUNCATE t, keyless; INSERT INTO t VALUES (3, 'c')")
+
+
+def test_a_truncate_is_noticed_though_the_first_rows_are_back_or_were_changed_before(world):
+    fill = "INSERT INTO t SELECT generate_series(1, {}), 'a' ON CONFLICT DO NOTHING"
+    settle(world, fill.format(40))
+    settle(world, "TRUNCATE t", fill.format(30))
+    settle(world, "TRUNCATE t", fill.format(10))
+    settle(world, "UPDATE t SET v = 'b' WHERE id = 1", "TRUNCATE t")
+
+
+def test_a_change_to_the_first_row_has_no_other_read(world):
+    world.target.sql("UPDATE t SET v = 'seen' WHERE id = 2")
+    world.sql("DELETE FROM t WHERE id = 1")
+    world.sync()
+    assert world.target.rows("t") == [(2, "seen")]
+
+
+def test_a_partition_that_leaves_in_the_cycle_of_an_added_column_takes_its_rows(world):
+    settle(world, "INSERT INTO t SELECT generate_series(3, 40)")
+    unlogged = "SET LOCAL session_replication_role = replica; DELETE FROM t WHERE id > 30"
+    settle(world, unlogged, "ALTER TABLE t ADD extra int")
+    assert loads(world) == 1
 
 
 def test_an_excluded_key_stays_out_of_the_ledger(captured):

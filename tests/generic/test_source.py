@@ -85,6 +85,15 @@ def test_a_value_that_the_source_fails_on_is_not_repeated(any_source):
     assert "ConversionException" in world.reason("n") and "hunter2" not in world.reason("n")
 
 
+def test_a_key_that_is_declared_and_not_enforced_loses_no_row_in_silence(make_world, monkeypatch):
+    monkeypatch.setattr(sa.Inspector, "get_pk_constraint", lambda *_: {"constrained_columns": ["id"]})
+    world = make_world(source="duckdb", target="sqlite")
+    settle(world, "CREATE TABLE t (id int, v int); INSERT INTO t VALUES (1, 1)")
+    world.sql("INSERT INTO t VALUES (1, 2)")
+    world.sync()
+    assert "(id), is not unique" in world.reason("t")
+
+
 def test_tls_settings_are_never_dropped_in_silence(any_source):
     any_source.sql("CREATE TABLE t (id int)")
     any_source.change_connection("source", extra={"sslmode": "require"})

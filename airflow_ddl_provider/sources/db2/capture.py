@@ -105,11 +105,11 @@ class Capture:
         try:
             self.touched(registration, b"", b"")
         except sa.exc.DBAPIError as error:
-            if generic.is_passing(error):
-                raise
             self.catalog.connection.rollback()
-            fault = f"captured into {registration.cd}, which we cannot read ({generic.describe(error)})"
-            return (), (fault, f"Run GRANT SELECT ON {registration.cd} TO {login};")
+            # A lock is this table's trouble alone, and reading its changes will meet it.
+            if not generic.is_passing(error):
+                fault = f"captured into {registration.cd}, which we cannot read ({generic.describe(error)})"
+                return (), (fault, f"Run GRANT SELECT ON {registration.cd} TO {login};")
         held = {column.name: column.type for column in cd.columns}
         if registration.skips_other_columns and any(column.name not in held for column in table.columns):
             where = f"SOURCE_OWNER = {literal(table.schema)} AND SOURCE_TABLE = {literal(table.name)}"

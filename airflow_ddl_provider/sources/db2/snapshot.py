@@ -5,21 +5,24 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import sqlalchemy as sa
 
 from airflow_ddl_provider.drivers import db2, generic, quote
-from airflow_ddl_provider.model.errors import Trouble
+from airflow_ddl_provider.model.errors import Retry, Trouble
 from airflow_ddl_provider.model.schema import Column, Doubt, Table, Trait
 from airflow_ddl_provider.rows.matching import distinct
 from airflow_ddl_provider.sources.base import Bound, Keys, Note, Piece, Position, Range, Selection, Size
 from airflow_ddl_provider.sources.db2 import statements
-from airflow_ddl_provider.sources.db2.capture import Capture
+from airflow_ddl_provider.sources.db2.capture import Capture, Registration
 from airflow_ddl_provider.sources.db2.statements import name_of
 from airflow_ddl_provider.sources.scanning import ScanningSnapshot, ScanningSource
 
 KEYS_PER_STATEMENT = 200
+WITNESSES = 16
 _FIRST = "FETCH FIRST 1 ROW ONLY"
 
 
@@ -51,6 +54,8 @@ class Db2Snapshot(ScanningSnapshot):
                 facts: dict[str, Any] = {"created": entry.created, "altered": entry.altered, "version": entry.version}
                 facts["born"] = [[column.id, at] for column, at in zip(entry.columns, entry.born, strict=True)]
                 table = replace(table, columns=entry.columns, key=entry.key, comment=entry.comment, facts=facts)
+                if all(map(statements.can_look_up, table.key_columns)):
+                    facts["primary"] = list(table.key)
                 if self.wants_log:
                     table = self._captured(table) if entry.is_table else replace(table, unlogged="a view")
             captured = self.wants_log and not table.unlogged
@@ -64,7 +69,7 @@ class Db2Snapshot(ScanningSnapshot):
         return replace(table, logged=logged, unlogged=None)
 
     def _sampled(self, table: Table, before: Table | None) -> Table:
-        """Add what only the rows can tell: which new columns are still empty, and the first row, as a witness."""
+        """Add what only the rows can tell: which new columns are still empty, and the first rows, as witnesses."""
         # What is written to a column after it was found empty is in the CD table, so once is enough.
         empty = {column.id: column.fill_known for column in (before or table).columns}
         try:
@@ -80,20 +85,26 @@ class Db2Snapshot(ScanningSnapshot):
         return replace(table, columns=tuple(columns), facts=table.facts | {"witness": witness})
 
     def _is_empty(self, table: Table, column: Column) -> bool:
-        filled = f"SELECT 1 FROM {name_of(table)} WHERE {quote(column.name)} IS NOT NULL {_FIRST}"
-        return column.nullable and not self.db2.query(filled)
+        filled = f"SELECT 1 FROM {name_of(table)} T WHERE T.{quote(column.name)} IS NOT NULL AND"
+        return column.nullable and not any(
+            self.db2.query(f"{filled} {condition} {_FIRST}", *parameters)
+            for condition, parameters in self._conditions(table, None)
+        )
 
-    def _witness(self, table: Table) -> dict[str, str | None] | str | None:
-        """The first row's key. Where that cannot be looked up, or might be excluded, a digest of the first row."""
+    def _witness(self, table: Table) -> list[dict[str, str | None]] | str:
+        """The first keys. Where those cannot be looked up, or might be excluded, a digest of the first row."""
         overrides = self.source.subscription.overrides.values()
         if table.keys_logged and not any(options.key is not None and options.exclude_columns for options in overrides):
             key = table.key_columns
-            rows = list(self._select(key, f"{name_of(table)} T ORDER BY {_names(key)} {_FIRST}"))
-            return {column.id: texts[0] for column, texts in zip(key, rows[0], strict=True)} if rows else None
+            rest = f"{name_of(table)} T ORDER BY {_names(key)} FETCH FIRST {WITNESSES} ROWS ONLY"
+            return [dict(zip(table.key, row, strict=True)) for row in self._keys(key, rest)]
         hidden = {name for options in overrides for name in options.exclude_columns}
         columns = [c for c in table.columns if c.name not in hidden and Trait.LARGE_OBJECT not in c.traits]
         rows = list(self._select(columns, f"{name_of(table)} T {_FIRST}")) if columns else []
         return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
+
+    def _keys(self, key: Sequence[Column], rest: str, *parameters: Any) -> list[Bound]:
+        return [row for chunk in self._select(key, rest, *parameters) for row in zip(*chunk, strict=True)]
 
     def _select(self, columns: Sequence[Column], rest: str, *parameters: Any) -> Iterator[list[list[str | None]]]:
         query = f"SELECT {', '.join(map(statements.selected, columns))} FROM {rest} {db2.READ_ONLY}"
@@ -101,22 +112,50 @@ class Db2Snapshot(ScanningSnapshot):
             yield list(map(statements.texts, columns, chunk))
 
     def scan(self, table: Table, columns: Sequence[Column], selection: Selection) -> Iterator[list[list[str | None]]]:
-        for condition, parameters in _conditions(table.key_columns, selection):
-            yield from self._select(columns, f"{name_of(table)} T WHERE {condition}", *parameters)
+        key = [place for place, column in enumerate(columns) if column.id in table.key]
+        given: set[tuple[str | None, ...]] = set()
+        for condition, parameters in self._conditions(table, selection):
+            with self.briefly():
+                chunks = self._select(columns, f"{name_of(table)} T WHERE {condition}", *parameters)
+                yield from _not_yet_given(chunks, key, given) if isinstance(selection, Keys) else chunks
+
+    def _conditions(self, table: Table, selection: Selection) -> Iterator[tuple[str, list[Any]]]:
+        key = table.key_columns
+        if isinstance(selection, Keys):
+            for batch in selection.keys.to_batches(KEYS_PER_STATEMENT):
+                if batch.num_rows:
+                    yield statements.among(key, list(zip(*(c.to_pylist() for c in batch.columns), strict=True)))
+            return
+        low, high = (selection.low, selection.high) if isinstance(selection, Range) else (None, None)
+        for stretch in self.stretches(table, partial(self._beyond, table, high), low, high):
+            yield statements.between(key, *stretch)
+
+    def _beyond(self, table: Table, high: Bound | None, low: Bound | None, rows: int) -> Bound | None:
+        key = table.key_columns
+        (condition, parameters), names = statements.between(key, low, high), _names(key)
+        # OFFSET would need Db2 12 on z/OS.
+        first = f"SELECT {names} FROM {name_of(table)} T WHERE {condition} ORDER BY {names}"
+        rest = f"{_numbered(key, f'({first} FETCH FIRST {rows + 1} ROWS ONLY)')} WHERE DDL_ROW = {rows + 1}"
+        return next(iter(self._keys(key, rest, *parameters)), None)
 
     def count(self, table: Table) -> int:
         with self.reading(table):
-            return int(self.db2.query(f"SELECT COUNT_BIG(*) FROM {name_of(table)}")[0][0])
+            return sum(
+                int(self.db2.query(f"SELECT COUNT_BIG(*) FROM {name_of(table)} T WHERE {condition}", *parameters)[0][0])
+                for condition, parameters in self._conditions(table, None)
+            )
 
     def split(self, table: Table, size: Size, pieces: int) -> list[Bound]:
         key, step = table.key_columns, max(1, size.rows // pieces)
-        numbered = (
-            f"SELECT {_names(key)}, ROW_NUMBER() OVER (ORDER BY {_names(key)}) AS DDL_ROW FROM {name_of(table)} T"
-        )
-        rest = f"({numbered}) T WHERE MOD(DDL_ROW, {step}) = 0 ORDER BY DDL_ROW FETCH FIRST {pieces - 1} ROWS ONLY"
+        bounds: list[Bound] = []
+        passed = 0
         with self.reading(table):
-            rows = [row for chunk in self._select(key, rest) for row in zip(*chunk, strict=True)]
-        return [row for row in rows if None not in row]
+            for condition, parameters in self._conditions(table, None):
+                rows = f"(SELECT {_names(key)} FROM {name_of(table)} T WHERE {condition})"
+                rest = f"{_numbered(key, rows)} WHERE MOD(DDL_ROW + {passed}, {step}) = 0 ORDER BY DDL_ROW"
+                bounds += self._keys(key, rest, *parameters)
+                passed += int(self.db2.query(f"SELECT COUNT_BIG(*) FROM {rows} T", *parameters)[0][0])
+        return [bound for bound in bounds[: pieces - 1] if None not in bound]
 
     def probe(self, table: Table) -> None:
         self.db2.query(f"SELECT 1 FROM {name_of(table)} WHERE 1 = 0")
@@ -138,47 +177,60 @@ class Db2Snapshot(ScanningSnapshot):
             except Trouble as problem:
                 # The position moves on for the other tables, so this one must be read whole.
                 yield Piece(position, notes={table.id: [Note(Doubt.RELOAD, problem.cause.rstrip("."))]})
+            except Retry as problem:
+                yield Piece(position, notes={table.id: [Note(Doubt.TOUCHED, problem.cause.rstrip("."))]})
         yield Piece(reached, last=True)
 
     def _changes(self, before: Table, table: Table, position: Position, low: bytes, high: bytes) -> Iterator[Piece]:
         registration, notes = self.capture.registration(table), []
-        witness = self._vanished_witness(before, table)
         if registration and table.keys_logged:
             for keys in self.capture.keys(table, registration, low, high):
-                if witness and witness in keys.to_pylist():
-                    witness = None
                 if keys.num_rows:
                     yield Piece(position, {table.id: distinct(keys)})
         elif registration and self.capture.touched(registration, low, high):
             notes.append(Note(Doubt.TOUCHED))
+        emptied = registration and not notes and self._may_have_been_emptied(before, table, registration, low, high)
         if self.capture.gap(table, low):
             notes.append(Note(Doubt.RELOAD, "its CD table was pruned, or its capture begun, after our position"))
-        elif witness:
-            notes.append(Note(Doubt.TOUCHED, "a row has gone with no trace in the CD table"))
+        elif emptied:
+            notes.append(Note(Doubt.TOUCHED, "rows may have gone with no trace in the CD table"))
         if notes:
             yield Piece(position, notes={table.id: notes})
 
-    def _vanished_witness(self, before: Table, table: Table) -> dict[str, str] | str | None:
-        """TRUNCATE and LOAD REPLACE leave no CD row. That the table's first row has gone betrays them."""
-        witness = before.facts.get("witness")
-        if not witness or witness == table.facts.get("witness"):
-            return None
-        if isinstance(witness, str) or not set(witness) <= set(table.logged):
-            return witness
-        condition, parameters = statements.among([table.column(id_) for id_ in witness], [list(witness.values())])
-        return None if self.db2.query(f"SELECT 1 FROM {name_of(table)} T WHERE {condition}", *parameters) else witness
+    def _may_have_been_emptied(
+        self, before: Table, table: Table, registration: Registration, low: bytes, high: bytes
+    ) -> bool:
+        """TRUNCATE and LOAD REPLACE leave no CD row. First rows that are untouched and still there rule them out."""
+        witnesses, now = before.facts.get("witness"), table.facts.get("witness")
+        if not witnesses:
+            return False
+        if not isinstance(witnesses, list) or not set(witnesses[0]) <= set(table.logged):
+            return bool(witnesses != now)
+        keyed = replace(table, key=tuple(witnesses[0]))
+        key, untouched = keyed.key_columns, {tuple(witness.values()) for witness in witnesses}
+        for keys in self.capture.keys(keyed, registration, low, high):
+            untouched -= set(zip(*keys.to_pydict().values(), strict=True))
+        if not untouched or witnesses == now:
+            return not untouched
+        condition, parameters = statements.among(key, list(untouched))
+        return len(self._keys(key, f"{name_of(table)} T WHERE {condition}", *parameters)) < len(untouched)
 
 
 def _names(columns: Sequence[Column]) -> str:
     return ", ".join(f"T.{quote(column.name)}" for column in columns)
 
 
-def _conditions(key: Sequence[Column], selection: Selection) -> Iterator[tuple[str, list[Any]]]:
-    if isinstance(selection, Keys):
-        for batch in selection.keys.to_batches(KEYS_PER_STATEMENT):
-            if batch.num_rows:
-                yield statements.among(key, list(zip(*(column.to_pylist() for column in batch.columns), strict=True)))
-    elif isinstance(selection, Range):
-        yield statements.between(key, selection.low, selection.high)
-    else:
-        yield "1 = 1", []
+def _not_yet_given(
+    chunks: Iterator[list[list[str | None]]], key: Sequence[int], given: set[tuple[str | None, ...]]
+) -> Iterator[list[list[str | None]]]:
+    """Two keys that Db2 takes for equal, as 'a' and 'a ', may fall into two statements."""
+    found: list[tuple[str | None, ...]] = []
+    for chunk in chunks:
+        keys = list(zip(*(chunk[place] for place in key), strict=True))
+        found += keys
+        yield [list(compress(texts, (one not in given for one in keys))) for texts in chunk]
+    given.update(found)
+
+
+def _numbered(key: Sequence[Column], rows: str) -> str:
+    return f"(SELECT {_names(key)}, ROW_NUMBER() OVER (ORDER BY {_names(key)}) AS DDL_ROW FROM {rows} T) T"

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from airflow_ddl_provider.drivers import generic
+from airflow_ddl_provider.drivers import db2, generic
 from airflow_ddl_provider.model.errors import Problem, SetupError
 from airflow_ddl_provider.model.schema import Column, Doubt, Table
 from airflow_ddl_provider.sources.base import Note, Position
 from airflow_ddl_provider.sources.db2.snapshot import Db2Snapshot
-from airflow_ddl_provider.sources.scanning import ScanningSource
+from airflow_ddl_provider.sources.scanning import LOCK_SECONDS, ScanningSource
 
 
 class Db2Source(ScanningSource):
@@ -23,7 +23,13 @@ class Db2Source(ScanningSource):
         return generic.connect_plainly(self.endpoint)
 
     def begin(self, connection: sa.Connection) -> Db2Snapshot:
-        return Db2Snapshot(self, connection)
+        snapshot = Db2Snapshot(self, connection)
+        if snapshot.db2.platform == db2.LUW:
+            with snapshot.catalog():
+                # By default one locked table would hold up all the others for ever.
+                connection.exec_driver_sql(f"SET CURRENT LOCK TIMEOUT {LOCK_SECONDS}")
+                connection.commit()
+        return snapshot
 
     @contextmanager
     def _session(self) -> Iterator[Db2Snapshot]:
@@ -40,14 +46,13 @@ class Db2Source(ScanningSource):
             return [Note(Doubt.RELOAD, "another table now has this name")]
         if (old["altered"], old["version"]) == (new["altered"], new["version"]):
             return []
-        if (before.full_name, _remarks(before)) != (now.full_name, _remarks(now)) and _bare(before) == _bare(now):
-            return []
-        if _bare(before) == _bare(now):
+        if (before.full_name, _remarks(before), _bare(before)) == (now.full_name, _remarks(now), _bare(now)):
             # Such as a partition that was detached or rotated, or a column that was dropped and added again.
             return [Note(Doubt.RELOAD, "it was altered in a way that its columns do not show")]
         # Only z/OS says when each column was created. Without that, any of them may be another of its name.
         if all(at for _, at in old["born"]) and new["born"][: len(old["born"])] == old["born"]:
-            return []
+            # The change that shows may hide a partition that was rotated or dropped.
+            return [Note(Doubt.LOST_PART)]
         return [Note(Doubt.RELOAD, "the catalog does not show which of its columns are the old ones")]
 
     def start_log(self) -> Position:

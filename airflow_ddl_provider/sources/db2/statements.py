@@ -10,6 +10,8 @@ from typing import Any
 from airflow_ddl_provider.drivers import generic, quote
 from airflow_ddl_provider.model.schema import Column, Table, Trait
 from airflow_ddl_provider.model.types import Kind
+from airflow_ddl_provider.sources import scanning
+from airflow_ddl_provider.sources.base import Bound
 
 _CLOCKS = (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 _TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d)[- ](\d\d)[.:](\d\d)[.:](\d\d)(?:\.(\d+))? ?([+-]\d\d:\d\d)?")
@@ -84,16 +86,6 @@ def among(key: Sequence[Column], keys: Sequence[Sequence[str]]) -> tuple[str, li
     return " OR ".join([f"({one})"] * len(keys)), parameters
 
 
-def between(key: Sequence[Column], low: Sequence[str] | None, high: Sequence[str] | None) -> tuple[str, list[Any]]:
-    """A condition for a range of keys, spelled out because not every platform compares rows."""
-    conditions, parameters = ["1 = 1"], list[Any]()
-    for bound, beyond, last in ((low, ">", ">="), (high, "<", "<")):
-        if bound is None:
-            continue
-        ways = []
-        for depth, column in enumerate(key, 1):
-            same = [f"T.{quote(earlier.name)} = ?" for earlier in key[: depth - 1]]
-            ways.append(" AND ".join([*same, f"T.{quote(column.name)} {last if depth == len(key) else beyond} ?"]))
-            parameters += map(parameter, key[:depth], bound)
-        conditions.append(f"({' OR '.join(ways)})")
-    return " AND ".join(conditions), parameters
+def between(key: Sequence[Column], low: Bound | None, high: Bound | None) -> tuple[str, list[Any]]:
+    bounds = (bound and tuple(map(parameter, key, bound)) for bound in (low, high))
+    return scanning.between([f"T.{quote(column.name)}" for column in key], *bounds)
