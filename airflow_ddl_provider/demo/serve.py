@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
+import shlex
 import socket
 import sqlite3
 import subprocess
@@ -45,6 +46,8 @@ def serve(workspace: Workspace, console: Console, port: int) -> None:
                 "execution_api_server_url": f"{url}/execution/",
                 "simple_auth_manager_passwords_file": passwords,
                 "parallelism": 4,
+                # Airflow would make up a key that the user's own commands do not have.
+                "fernet_key": "",
             },
         }
     )
@@ -58,7 +61,10 @@ def serve(workspace: Workspace, console: Console, port: int) -> None:
         console.print("Airflow is running, for this machine only. Some of the shop's tables need you.\n")
         console.print(f"  Address   {url}/plugin/replication\n  Username  admin\n  Password  {password}\n")
         console.print(f"The shop is the SQLite file {workspace.shop}. Alter it, and watch.", soft_wrap=True)
-        console.print("A cycle runs every minute. Press Ctrl-C to stop.")
+        home = shlex.quote(str(workspace.folder))
+        console.print(f"The commands work on it too: AIRFLOW_HOME={home} airflow-ddl plan shop", soft_wrap=True)
+        console.print("A cycle runs every minute. Its run is red until you have reloaded the two tables in trouble.")
+        console.print("Press Ctrl-C to stop.")
         with suppress(KeyboardInterrupt):
             while True:
                 _watch(processes, _SECONDS_BETWEEN_ORDERS)
@@ -75,11 +81,16 @@ def _check_port(port: int) -> None:
 
 
 def _prepare(workspace: Workspace) -> None:
+    from airflow.models.connection import Connection
     from airflow.utils.db import initdb
+    from airflow.utils.session import create_session
 
     from airflow_ddl_provider.hooks import SubscriptionHook
 
     initdb()
+    # So that they show under Admin, Connections, and the user's own commands find them.
+    with create_session() as session:
+        session.add_all(Connection.from_json(text, conn_id) for conn_id, text in workspace.connections().items())
     hook = SubscriptionHook(workspace.load_dag_file()["shop"], actor="demo")
     for script in (shop.OPENING, *(m.script for m in (*shop.MIGRATIONS, shop.NEEDS_APPROVAL, shop.NEEDS_RELOADS))):
         workspace.sql(script)

@@ -39,17 +39,18 @@ class Workspace:
         # Tasks would call the API server on loopback through the user's proxy.
         for name in [name for name in os.environ if name.startswith(_THE_USERS_OWN) or name.upper().endswith("_PROXY")]:
             del os.environ[name]
+        os.environ["AIRFLOW_HOME"] = str(self.folder)
+        os.environ.update({f"AIRFLOW_CONN_{conn_id.upper()}": text for conn_id, text in self.connections().items()})
+        configure({"core": {"load_examples": False}, "openlineage": {"disabled": True}})
+
+    def connections(self) -> dict[str, str]:
+        """As JSON, by their ids."""
         lake = {
             "conn_type": "iceberg",
             "host": f"sqlite:///{self.folder / 'catalog.db'}",
             "extra": {"type": "sql", "warehouse": f"file://{self.folder / 'lake'}"},
         }
-        os.environ.update(
-            AIRFLOW_HOME=str(self.folder),
-            AIRFLOW_CONN_DEMO_SHOP=json.dumps({"conn_type": "sqlite", "host": str(self.shop)}),
-            AIRFLOW_CONN_DEMO_LAKE=json.dumps(lake),
-        )
-        configure({"core": {"load_examples": False}, "openlineage": {"disabled": True}})
+        return {"demo_shop": json.dumps({"conn_type": "sqlite", "host": str(self.shop)}), "demo_lake": json.dumps(lake)}
 
     def sql(self, script: str) -> None:
         with closing(sqlite3.connect(self.shop, timeout=60)) as connection:

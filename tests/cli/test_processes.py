@@ -142,12 +142,15 @@ def test_the_served_demo_runs_tasks_on_loopback_and_ends_with_its_airflow(dead_p
             for process in family:
                 with suppress(psutil.Error):
                     listening |= {tuple(c.laddr) for c in process.net_connections() if c.status == psutil.CONN_LISTEN}
+            home = re.search(r"AIRFLOW_HOME=(\S+)", printed)[1]
+            planned = run(AIRFLOW_DDL, "plan", "shop", AIRFLOW_HOME=home).stdout
             second = run(AIRFLOW_DDL, "demo", "--port", str(port), code=1)
         finally:
             demo.send_signal(signal.SIGINT)
     states = set(re.findall(r'"badge state \w+">(\w+)', page))
     assert states == {"active", "error", "refresh_required", "awaiting_approval", "suspended"}
     assert listening == {("127.0.0.1", port)}
+    assert 'ADD COLUMN "method"' in planned
     assert "--port" in second.stderr
     assert demo.returncode == 0
     wait_for(lambda: not any(map(lives, family)), "the end of every process")
