@@ -125,6 +125,21 @@ def test_an_alter_that_is_logged_twice_does_not_swap_the_columns_back(world):
     sync(world)
 
 
+def test_a_prepared_transaction_whose_rows_were_purged_from_the_log_is_not_lost(world):
+    with closing(world.source.connect()) as other:
+        run(other, "XA START 'x'", "UPDATE t SET v = 'xa' WHERE id = 1", "XA END 'x'", "XA PREPARE 'x'")
+        try:
+            world.sql("FLUSH BINARY LOGS")
+            sync(world)
+            [present, *_] = world.sql("SHOW MASTER STATUS")[0]
+            while world.sql("SHOW BINARY LOGS")[0][0] != present:
+                world.sql(f"PURGE BINARY LOGS TO '{present}'")
+        finally:
+            run(other, "XA COMMIT 'x'")
+    sync(world)
+    assert "log_lost" not in kinds(world)
+
+
 def test_a_purged_binlog_means_a_reload(world):
     world.sql("UPDATE t SET v = 'unread'")
     [first, *_] = world.sql("SHOW MASTER STATUS")[0]

@@ -111,3 +111,37 @@ def test_verify_finds_and_mends_a_write_that_was_kept_out_of_the_log(world):
     assert [item.ok for item in world.hook.verify()] == [False]
     world.hook.verify(repair=True)
     world.assert_equal()
+
+
+def test_rows_in_an_event_of_a_kind_that_we_do_not_read_arrive(world):
+    [(folder,)] = world.sql("SELECT @@tmpdir")
+    file = f"'{folder}/{world.name}.tsv'"
+    follow(
+        world,
+        PLAIN,
+        f"SELECT 2, 2 INTO OUTFILE {file}; SET binlog_format = STATEMENT; LOAD DATA INFILE {file} INTO TABLE t",
+    )
+    assert world.target.rows("t") == [(1, 1), (2, 2)]
+
+
+def test_a_statement_that_we_do_not_understand_is_taken_to_be_harmful(world):
+    follow(world, PLAIN, "TRUNCATE .t")
+
+
+def test_an_unlogged_migration_is_not_taken_for_what_the_catalog_suggests(world):
+    setup = "CREATE TABLE t (id int PRIMARY KEY, a int, b int); INSERT INTO t VALUES (1, 2, 3)"
+    follow(world, setup, "SET sql_log_bin = 0; ALTER TABLE t CHANGE a b int, CHANGE b a int")
+
+
+@pytest.mark.parametrize(
+    ("definition", "value"),
+    [
+        ("timestamp NOT NULL", 0),
+        ("enum('\U0001f600') NOT NULL", 1),
+        ("varchar(300) COMPRESSED NOT NULL", "repeat('x', 9)"),
+    ],
+    ids=["zero timestamp", "label that the catalog garbles", "compressed"],
+)
+def test_a_key_that_is_easily_misread_in_the_log_is_followed(world, definition, value):
+    world.subscribe(overrides={world.source.qualify("t"): TableOptions(key=["v"])})
+    follow(world, f"SET sql_mode = ''; {one_value(definition, value)}", "DELETE FROM t")

@@ -2,6 +2,8 @@
 
 import pytest
 
+from airflow_ddl_provider import TableOptions
+
 pytestmark = pytest.mark.parametrize("target_kind", ["sqlite"])
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, code int NOT NULL UNIQUE); INSERT INTO t VALUES (1, 10), (2, 20)"
@@ -103,3 +105,19 @@ def test_a_generated_key_that_the_publication_leaves_out_costs_no_reload(world):
     setup = "CREATE TABLE t (n int, id int GENERATED ALWAYS AS (n * 2) STORED PRIMARY KEY); INSERT INTO t VALUES (1)"
     follow(world, setup, "UPDATE t SET n = 2", publication="FOR TABLE t")
     assert world.loads() == {"public.t": 1}
+
+
+def test_a_row_leaves_no_copy_under_a_chosen_key_whose_old_value_is_not_logged(world):
+    world.subscribe(overrides={"public.t": TableOptions(key=["code"])})
+    world.sql(TABLE)
+    world.sync()
+    world.sql("UPDATE t SET code = 99 WHERE id = 2")
+    world.sync()
+    world.assert_equal()
+
+
+def test_a_partition_that_is_published_under_the_name_of_its_root_is_refused(world):
+    world.sql(f"{TABLE}; {ADOPT}; CREATE PUBLICATION p FOR ALL TABLES WITH (publish_via_partition_root)")
+    world.subscribe(tables=["public.t"], publication="p")
+    world.sync()
+    assert "under its root's name" in world.reason("t")

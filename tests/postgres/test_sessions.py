@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from airflow_ddl_provider.engine.conform import Conformer
+from airflow_ddl_provider.sources.postgres.snapshot import PostgresSnapshot
 
 
 @pytest.fixture
@@ -59,3 +60,27 @@ def test_the_server_is_told_to_end_the_session_of_a_worker_that_freezes_or_vanis
     world.subscribe(tables=["public.limits"], capture="compare")
     world.sync()
     assert world.target.rows("limits", "is_set") == [(1,), (1,)]
+
+
+def test_a_commit_after_the_snapshot_is_not_copied_by_halves(world, monkeypatch):
+    world.sql("CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 0), (2, 0)")
+    world.sync()
+    world.sql("UPDATE t SET v = 1 WHERE id = 1")
+    rows = PostgresSnapshot.rows
+    with monkeypatch.context() as patch:
+        patch.setattr(PostgresSnapshot, "rows", lambda *a: (world.sql("UPDATE t SET v = 2"), rows(*a))[1])
+        world.sync()
+    assert world.target.rows("t") == [(1, 1), (2, 0)]
+    world.sync()
+    world.assert_equal()
+
+
+def test_check_asks_for_the_limits_that_protect_the_disk_of_the_source(world):
+    world.sql("CREATE TABLE t (id int PRIMARY KEY)")
+
+    def asked():
+        return [problem.remedy.split()[4] for problem in world.hook.check()]
+
+    assert asked() == ["max_slot_wal_keep_size", "temp_file_limit"]
+    world.sql(f"ALTER ROLE {world.source.role} SET temp_file_limit = '1GB'")
+    assert asked() == ["max_slot_wal_keep_size"]
