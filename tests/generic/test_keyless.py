@@ -18,12 +18,14 @@ def test_rows_that_stay_keep_the_columns_that_someone_added(make_world, monkeypa
         "INSERT INTO t VALUES (1, 'a'), (2, 'b'), (2, 'b'), (2, 'b'), (2, 'c'), (NULL, 'd'), (NULL, 'd'), (3, 'e')",
     )
     world.target.sql("ALTER TABLE public.t ADD own int; UPDATE public.t SET own = 7")
+    if target == "mysql":
+        world.target.sql("ALTER TABLE public.t ADD twice int AS (2 * own)")
     world.sql("""
         DELETE FROM t WHERE ctid IN (SELECT min(ctid) FROM t WHERE doc IN ('b', 'd', 'e') GROUP BY doc);
         INSERT INTO t VALUES (4, 'f')
     """)
     world.sync()
-    assert world.target.rows("t") == [
+    assert world.target.rows("t", "n", "doc", "own") == [
         (1, "a", 7),
         (2, "b", 7),
         (2, "b", 7),

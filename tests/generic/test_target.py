@@ -147,11 +147,13 @@ def test_grants_views_and_indexes_last_through_a_copy_or_stop_it(reflected):
         GRANT SELECT ON main.t TO PUBLIC; GRANT UPDATE (w) ON main.t TO pg_monitor WITH GRANT OPTION;
         CREATE UNIQUE INDEX plain ON main.t (w DESC, v); CREATE INDEX computed ON main.t ((v + 1));
         CREATE TRIGGER fired BEFORE UPDATE ON main.t FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger();
-        CREATE VIEW report AS SELECT v FROM main.t
+        CREATE VIEW report AS SELECT v FROM main.t;
+        ALTER TABLE main.t ADD CONSTRAINT sane CHECK (v > 0), ALTER v SET DEFAULT 1
     """)
     world.sql("DROP TABLE t; CREATE TABLE t (id int, v int PRIMARY KEY, x int); INSERT INTO t VALUES (1, 2, 3)")
     for words, mend in [
         ("would lose index computed, trigger fired", "DROP INDEX main.computed; DROP TRIGGER fired ON main.t"),
+        ("constraint sane, the default of v", "ALTER TABLE main.t DROP CONSTRAINT sane, ALTER v DROP DEFAULT"),
         ("other objects depend on it", "DROP VIEW report"),
     ]:
         world.sync()

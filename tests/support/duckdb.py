@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -76,6 +77,17 @@ class DuckdbDatabase(Database):
 
 
 class DuckdbSource(DuckdbDatabase, Source):
+    def __init__(self, name, folder, servers):
+        # Opening the file is slow, and only `sql` changes a source.
+        self.tables, self.describe = cache(self.tables), cache(self.describe)
+        super().__init__(name, folder, servers)
+
+    def sql(self, statements, parameters=None):
+        if re.search(r"\b(CREATE|ALTER|DROP)\b", statements, re.IGNORECASE):
+            self.tables.cache_clear()
+            self.describe.cache_clear()
+        return super().sql(statements, parameters)
+
     def kinds(self, column, cells):
         return {column.kind}
 

@@ -90,12 +90,15 @@ class Fittings:
         self.connection, self.say, self.fold = connection, say, fold
         self._known: dict[str, bool] = {}
 
-    def at_stake(self, table: Layout, steps: Sequence[Step], owed: Sequence[Owed]) -> tuple[Owed, ...]:
-        """What is owed already, and what these steps may take along. Raises if that cannot be given back."""
+    def at_stake(self, table: Layout, steps: Sequence[Step], owed: Sequence[Owed], ours: bool) -> tuple[Owed, ...]:
+        """What is owed already, and what these steps may take along.
+
+        Raises if a table of ours would lose what cannot be given back. Any other was to be replaced.
+        """
         drops = {step.drops for step in steps if step.drops}
         if not (drops or owed):
             return ()
-        if "table" in drops and (fixtures := self.fixtures(table.place)):
+        if ours and "table" in drops and (fixtures := self.fixtures(table.place)):
             raise Trouble(
                 f"The target table {table.place} has to be copied for this change, and would lose "
                 f"{', '.join(fixtures)}.",
@@ -112,7 +115,7 @@ class Fittings:
         return [fitting.statement(self.say, table.place) for id_, fitting in wanted.items() if id_ not in there]
 
     def of(self, place: Place) -> Iterator[Fitting]:
-        for found in self._indexes(place):
+        for found in self._reflected("indexes", place):
             if _is_plain(found):
                 sorting = found.get("column_sorting", {})
                 columns = [(name, "desc" in sorting.get(name, ())) for name in found["column_names"]]
@@ -125,14 +128,22 @@ class Fittings:
 
     def fixtures(self, place: Place) -> list[str]:
         """In words: what would go with the table, and cannot be given back."""
-        indexes = [f"index {found['name']}" for found in self._indexes(place) if not _is_plain(found)]
-        return indexes + [f"trigger {name}" for (name,) in dict.fromkeys(self._ask(_TRIGGERS, place))]
+        indexes = self._reflected("indexes", place)
+        found = [f"index {one['name']}" for one in indexes if not _is_plain(one)]
+        found += [f"trigger {name}" for (name,) in dict.fromkeys(self._ask(_TRIGGERS, place))]
+        for kind in ("check_constraints", "foreign_keys", "unique_constraints"):
+            names = [one["name"] for one in self._reflected(kind, place)]
+            found += [f"constraint {name}" for name in names if all(name != one["name"] for one in indexes)]
+        for column in self._reflected("columns", place):
+            if any(map(column.get, ("default", "computed", "identity"))):
+                found.append(f"the default of {column['name']}")
+        return found
 
-    def _indexes(self, place: Place) -> list[Any]:
+    def _reflected(self, what: str, place: Place) -> list[Any]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", sa.exc.SAWarning)
             try:
-                return sa.inspect(self.connection).get_indexes(place.name, place.schema or None)
+                return list(getattr(sa.inspect(self.connection), f"get_{what}")(place.name, place.schema or None))
             except NotImplementedError:
                 return []
 

@@ -295,7 +295,7 @@ class GenericTarget(Target):
         if real and reshape.before:
             reshape = replace(reshape, before=self._as_it_is(reshape.before, real))
         steps = Stepper(self.say, reshape).run()
-        at_stake = self.fittings.at_stake(reshape.before, steps, standing.owed) if reshape.before else ()
+        at_stake = self.fittings.at_stake(reshape.before, steps, standing.owed, bool(old)) if reshape.before else ()
         self._run(self._setup(home.schema))
         unfinished = bool(standing.found and standing.found.disturbed)
         state = State(old, real.place if real else home, unfinished, standing.owed)
