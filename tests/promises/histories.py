@@ -135,4 +135,55 @@ class MysqlHistory(History):
         ]
 
 
-HISTORIES = {"mysql": MysqlHistory, "postgres": PostgresHistory, "sqlite": SqliteHistory}
+class DuckdbHistory(History):
+    def dml(self):
+        # DuckDB refuses the clause for a table with no key.
+        statement = super().dml()
+        return self.chance.choice([statement, statement.removesuffix(" ON CONFLICT DO NOTHING")])
+
+    def _ddl(self, table, column, other):
+        alter, type_ = f"ALTER TABLE {table}", self.chance.choice(self.types)
+        return [
+            *(text.replace(" NOT NULL DEFAULT", " DEFAULT") for text in super()._ddl(table, column, other)),
+            f"{alter} ALTER {column} TYPE {type_}",
+            f"{alter} ALTER {column} TYPE int USING {column}::double + 1",
+            f"{alter} ALTER {column} {self.chance.choice(['SET', 'DROP'])} NOT NULL",
+            f"{alter} ADD PRIMARY KEY ({column})",
+            f"TRUNCATE {table}",
+        ]
+
+
+class StandInHistory(History):
+    """What Db2 and Informix can do, as the PostgreSQL under their stand-ins spells it."""
+
+    types = tuple(type_ for type_ in History.types if type_ != "text")
+
+    def create(self):
+        return super().create().replace("b text", "b varchar(20)")
+
+    def _ddl(self, table, column, other):
+        alter, type_ = f"ALTER TABLE {table}", self.chance.choice(self.types)
+        keys = self.source.sql("SELECT conname FROM pg_constraint WHERE conrelid = to_regclass(%s)", [table])
+        unkey = "".join(f"{alter} DROP CONSTRAINT {quote(name)};" for (name,) in keys)
+        return [
+            *super()._ddl(table, column, other),
+            f"{alter} ALTER {column} TYPE {type_}",
+            f"{alter} ALTER {column} {self.chance.choice(['SET', 'DROP'])} NOT NULL",
+            f"{unkey} {alter} ADD PRIMARY KEY ({column})",
+            f"{unkey} SELECT",
+            f"COMMENT ON TABLE {table} IS '{self._number()}'",
+            f"TRUNCATE {table}",
+            f"CREATE TEMP TABLE few AS TABLE {table} ORDER BY {column} LIMIT 2; TRUNCATE {table}; "
+            f"INSERT INTO {table} TABLE few; DROP TABLE few",
+        ]
+
+
+HISTORIES = {
+    "db2_luw": StandInHistory,
+    "db2_stand_in": StandInHistory,
+    "duckdb": DuckdbHistory,
+    "informix_stand_in": StandInHistory,
+    "mysql": MysqlHistory,
+    "postgres": PostgresHistory,
+    "sqlite": SqliteHistory,
+}

@@ -6,8 +6,10 @@ import os
 import random
 import sqlite3
 from collections import Counter
+from functools import partial
 from itertools import count, product
 
+import duckdb
 import MySQLdb
 import psycopg
 import pytest
@@ -16,9 +18,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from airflow_ddl_provider import Policy
+from tests.promises import other_steps, workers
 from tests.promises.histories import HISTORIES
-from tests.promises.workers import Worker
-from tests.support.registry import USUAL_TARGETS
+from tests.support.files import PostgresFiles, SqliteFiles
+from tests.support.ibm.stand_ins import CapturedSource, StandInTarget
+from tests.support.registry import SOURCES, TARGETS, USUAL_TARGETS
 from tests.support.world import World
 
 SOAK = int(os.environ.get("SOAK", "1"))
@@ -28,6 +32,18 @@ PAIRS = [
     ("postgres", "mysql"),
     ("postgres", "duckdb"),
 ]
+#: These get fewer steps, unless SOAK is set.
+BRIEF_PAIRS = [
+    *product(["duckdb", "db2_stand_in", "db2_luw", "informix_stand_in"], ["sqlite"]),
+    *product(["postgres"], ["db2_stand_in", "db2_zos", "postgres_files"]),
+    ("sqlite", "sqlite_files"),
+]
+UNLISTED_SOURCES = {"db2_luw": partial(CapturedSource, platform="luw")}
+UNLISTED_TARGETS = {
+    "db2_zos": partial(StandInTarget, platform="zos"),
+    "postgres_files": PostgresFiles,
+    "sqlite_files": SqliteFiles,
+}
 
 #: Each policy, with the states that it may put a table in, and the call that lets the table go on.
 POLICIES = [
@@ -64,7 +80,7 @@ class Machine(RuleBasedStateMachine):
             statement = make()
             try:
                 self.world.sql(statement)
-            except (psycopg.Error, sqlite3.Error, MySQLdb.Error):
+            except (psycopg.Error, sqlite3.Error, MySQLdb.Error, duckdb.Error):
                 continue
             finally:
                 if "RENAME TO" in statement and self.source_kind != "postgres":
@@ -93,7 +109,7 @@ class Machine(RuleBasedStateMachine):
     def crash(self, point):
         self.write()
         note(f"a cycle that is killed at point {point}")
-        self.tally["kills"] += Worker(self.world, at=point).join()
+        self.tally["kills"] += workers.Worker(self.world, at=point).join()
         self.write_then_cycle()
 
     @rule()
@@ -140,8 +156,12 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("source_kind", "target_kind"), PAIRS)
-def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, record_property):
+@pytest.mark.parametrize(("source_kind", "target_kind"), PAIRS + BRIEF_PAIRS)
+def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, record_property, monkeypatch):
+    monkeypatch.setattr(workers, "_work", other_steps.work)
+    for registry, unlisted in ((SOURCES, UNLISTED_SOURCES), (TARGETS, UNLISTED_TARGETS)):
+        for kind, database in unlisted.items():
+            monkeypatch.setitem(registry, kind, database)
     tally, folders = Counter(), count()
 
     @seed(f"{source_kind} {target_kind} {SOAK}")
@@ -150,16 +170,17 @@ def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, r
         folder.mkdir()
         return Machine(World(folder, servers, source=source_kind, target=target_kind), source_kind, tally)
 
-    run_state_machine_as_test(
-        machine,
-        settings=settings(
-            max_examples=2 * SOAK,
-            stateful_step_count=10,
-            deadline=None,
-            database=None,
-            phases=[Phase.generate],
-            suppress_health_check=list(HealthCheck),
-        ),
+    length = settings(
+        max_examples=2 * SOAK,
+        stateful_step_count=4 if SOAK == 1 and (source_kind, target_kind) in BRIEF_PAIRS else 10,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
     )
-    record_property("tally", dict(tally))
+    try:
+        run_state_machine_as_test(machine, settings=length)
+    finally:
+        record_property("pair", f"{source_kind} into {target_kind}")
+        record_property("tally", dict(tally))
     assert tally["cycles"] and tally["DDL"]
