@@ -139,6 +139,20 @@ def test_pruning_costs_a_reload_only_if_it_passes_our_position(world):
     assert loads(world) == 3
 
 
+def test_a_position_that_is_older_than_the_retention_limit_is_not_trusted(world):
+    world.sql('UPDATE "ASN"."IBMSNAP_CAPPARMS" SET retention_limit = 10')
+    world.source.execute(f"UPDATE {REGISTER} SET synchtime = synchtime - interval '20 minutes'")
+    settle(world)
+    world.sql("UPDATE t SET v = 'aged' WHERE id = 2")
+    settle(world, 'DELETE FROM "ASN"."CD_t"')
+    assert loads(world) == 2
+
+
+def test_the_position_of_a_ccd_table_is_not_taken_for_captures(world):
+    settle(world, f"INSERT INTO {REGISTER} (source_table, global_record, synchpoint) VALUES ('ccd', 'N', '\\xff')")
+    settle(world, "UPDATE t SET v = 'next' WHERE id = 2")
+
+
 def test_a_capture_that_has_stopped_is_not_taken_for_a_quiet_source(world):
     world.source.execute(f"UPDATE {REGISTER} SET synchtime = synchtime - interval '2 hours'")
     with pytest.raises(SetupError, match="Start the Capture program"):

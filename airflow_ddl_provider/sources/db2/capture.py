@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,8 @@ from airflow_ddl_provider.model.types import widens
 from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.sources.db2 import statements
 
+_RETENTION_MINUTES = 10_080
+"""Capture's default."""
 _OR_COMPARE = "or set capture='compare' to have the tables read whole in each cycle."
 
 
@@ -32,7 +34,7 @@ class Registration:
     skips_other_columns: bool
     before_prefix: str
     oldest: bytes
-    """Changes up to here may be missing: Capture began here, or has pruned by age."""
+    """Changes up to here may be missing: Capture began here."""
     newest: bytes
 
     @property
@@ -131,11 +133,12 @@ class Capture:
         )
         return logged, None
 
-    def reached(self, max_lag: timedelta) -> bytes:
-        """The commit up to which every CD table is complete."""
-        [(synchpoint, newest, at, now)] = self.catalog.query(
-            f"SELECT MAX(SYNCHPOINT), MAX(CD_NEW_SYNCHPOINT), MAX(SYNCHTIME), CURRENT TIMESTAMP "
-            f"FROM {self.control('REGISTER')}"
+    def reached(self, max_lag: timedelta) -> tuple[bytes, datetime]:
+        """The commit up to which every CD table is complete, and its time."""
+        # Other rows may hold the positions of CCD tables, which are another log's.
+        [(synchpoint, at, now)] = self.catalog.query(
+            f"SELECT MAX(SYNCHPOINT), MAX(SYNCHTIME), CURRENT TIMESTAMP FROM {self.control('REGISTER')} "
+            "WHERE GLOBAL_RECORD = 'Y'"
         )
         # A Capture that has stopped looks like a source in which nothing changes.
         if at is None or now - at > max_lag:
@@ -143,7 +146,7 @@ class Capture:
                 f"Capture has read the log only up to {at}, more than max_lag ago." if at else "Capture has never run.",
                 f"Start the Capture program of schema {self.schema}, {_OR_COMPARE}",
             )
-        return max(sequence(synchpoint), sequence(newest))
+        return sequence(synchpoint), at
 
     def _changed(self, registration: Registration) -> str:
         return f"FROM {registration.cd} T WHERE T.IBMSNAP_COMMITSEQ > ? AND T.IBMSNAP_COMMITSEQ <= ?"
@@ -162,8 +165,11 @@ class Capture:
                 texts = map(statements.texts, key, chunk)
                 yield pa.table({c.id: pa.array(t, STRING) for c, t in zip(key, texts, strict=True)}).drop_null()
 
-    def gap(self, table: Table, low: bytes) -> bool:
-        """Whether rows after `low` may have left the CD table. Asked after reading it, because pruning runs beside."""
+    def gap(self, table: Table, low: bytes, at: str | None) -> bool:
+        """Whether rows after `low` may have left the CD table. `at` is the time of `low`.
+
+        Asked after reading it, because pruning runs beside.
+        """
         registration = self.registration(table)
         if registration is None or registration.oldest > low:
             return True
@@ -177,4 +183,11 @@ class Capture:
             table.schema,
             table.name,
         )
-        return sequence(applied) > low and not self.touched(registration, b"", low)
+        return (sequence(applied) > low or self._has_aged(at)) and not self.touched(registration, b"", low)
+
+    def _has_aged(self, at: str | None) -> bool:
+        """Capture also prunes what is older than its retention limit, applied or not."""
+        [(minutes, now)] = self.catalog.query(
+            f"SELECT MIN(RETENTION_LIMIT), CURRENT TIMESTAMP FROM {self.control('CAPPARMS')}"
+        )
+        return at is not None and now - datetime.fromisoformat(at) > timedelta(minutes=minutes or _RETENTION_MINUTES)

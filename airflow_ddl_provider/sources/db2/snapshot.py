@@ -165,7 +165,8 @@ class Db2Snapshot(ScanningSnapshot):
 
     def reached(self) -> Position:
         with self.catalog():
-            return {"commit": self.capture.reached(self.source.subscription.max_lag).hex(), "in": self.capture.schema}
+            commit, at = self.capture.reached(self.source.subscription.max_lag)
+            return {"commit": commit.hex(), "at": at.isoformat(), "in": self.capture.schema}
 
     def changes(self, position: Position, watched: Sequence[tuple[Table, Table]]) -> Iterator[Piece]:
         reached = self.reached()
@@ -190,7 +191,7 @@ class Db2Snapshot(ScanningSnapshot):
         elif registration and self.capture.touched(registration, low, high):
             notes.append(Note(Doubt.TOUCHED))
         emptied = registration and not notes and self._may_have_been_emptied(before, table, registration, low, high)
-        if self.capture.gap(table, low):
+        if self.capture.gap(table, low, position.get("at")):
             notes.append(Note(Doubt.RELOAD, "its CD table was pruned, or its capture begun, after our position"))
         elif emptied:
             notes.append(Note(Doubt.TOUCHED, "rows may have gone with no trace in the CD table"))

@@ -13,6 +13,7 @@ CREATE TABLE "ASN"."IBMSNAP_PRUNCNTL" (
     target_server char(18), apply_qual char(18), set_name char(18), synchpoint stand_in.bit_data,
     source_owner varchar(128), source_table varchar(128)
 );
+CREATE TABLE "ASN"."IBMSNAP_CAPPARMS" AS SELECT 10080 AS retention_limit;
 INSERT INTO "ASN"."IBMSNAP_REGISTER" (source_owner, source_table, global_record) VALUES ('', '', 'Y');
 
 CREATE SEQUENCE stand_in.log;
