@@ -134,7 +134,8 @@ def test_a_stretch_of_log_that_cannot_be_read_is_passed_with_a_reload(world):
     world.sql("CREATE TABLE busy AS SELECT repeat('x', 1000) FROM generate_series(1, 30000); UPDATE t SET v = 'new'")
     world.sync()
     world.assert_equal()
-    assert "critical" in [event.severity for event in world.hook.events()]
+    [event] = [event for event in world.hook.events() if event.severity == "critical"]
+    assert "temp_file_limit" in event.message
 
 
 @one_target

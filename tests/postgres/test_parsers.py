@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from airflow_ddl_provider.sources.postgres import decoding, pgoutput
-from airflow_ddl_provider.sources.postgres.log import Visibility
+from airflow_ddl_provider.sources.postgres.visibility import Visibility
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 traps = st.sampled_from(["'", '"', " ", "]:", "[", "\n", " new-tuple:", " id[integer]:7", "null", "é", "a", "\\"])

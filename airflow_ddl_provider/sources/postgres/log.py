@@ -19,7 +19,9 @@ from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.sources.base import Note, Piece, Position
 from airflow_ddl_provider.sources.postgres import decoding, fingerprint
 from airflow_ddl_provider.sources.postgres.encoding import Encoding
-from airflow_ddl_provider.sources.postgres.slot import PEEK_FAILURES, TEMP_FILE_LIMIT, Slot
+from airflow_ddl_provider.sources.postgres.slot import TEMP_FILE_LIMIT, Slot, fails_for_ever
+from airflow_ddl_provider.sources.postgres.stragglers import extended
+from airflow_ddl_provider.sources.postgres.visibility import Visibility
 
 Watched = Sequence[tuple[Table, Table]]
 
@@ -30,26 +32,6 @@ _CHUNK_BYTES = 256 << 10
 """Less than a socket holds, so that the server goes on sending while a chunk is parsed."""
 # A row of binary COPY: its number of fields, then each field behind its length.
 _ROW = Struct(">6xQ4xII")
-
-
-@dataclass(frozen=True)
-class Visibility:
-    """Which transactions a snapshot sees."""
-
-    xmin: int
-    xmax: int
-    running: frozenset[int]
-
-    @classmethod
-    def parse(cls, text: str) -> Visibility:
-        xmin, xmax, running = text.split(":")
-        return cls(int(xmin), int(xmax), frozenset(int(xid) for xid in running.split(",") if xid))
-
-    def sees(self, logged_xid: int) -> bool:
-        # The log gives only the low 32 bits: take the nearest transaction id that has them.
-        xid = self.xmax + (logged_xid - self.xmax + 2**31) % 2**32 - 2**31
-        return xid < self.xmax and xid not in self.running
-
 
 _UNREADABLE = Note(Doubt.RELOAD, "a log entry did not show its row's key")
 _RECOUNT = Note(Doubt.RECOUNT)
@@ -119,7 +101,8 @@ class LogReader(ABC):
         self.now = Visibility.parse(snapshot)
         self.earlier = Visibility.parse(position["seen"]) if position["seen"] else None
         self.marker = slot.mark()
-        self.position: Position = position | {"marker": vars(self.marker)}
+        self.horizons = extended(position.get("horizons", []), snapshot, self.marker.xid)
+        self.position: Position = position | {"marker": vars(self.marker), "horizons": self.horizons}
         self.watches = [Watch(before, table, encoding) for before, table in watched]
         self.blocked = False
         """A transaction that the snapshot cannot see has been met. The position must stay before it."""
@@ -140,14 +123,13 @@ class LogReader(ABC):
             try:
                 entries = yield from self._peek(limit)
             except psycopg.Error as error:
-                if error.sqlstate not in PEEK_FAILURES:
+                if not fails_for_ever(error):
                     raise
                 if limit is None or limit == 1 or error.sqlstate != TEMP_FILE_LIMIT:
-                    self.slot.drop()
-                    raise Retry(
-                        f"The source cannot decode its own log ({describe(error)}), so we left it behind.",
-                        "Every table will be reloaded.",
-                    ) from None
+                    # The next cycle finds this in the ledger, tells it in an event, and replaces the slot.
+                    self.position["undecodable"] = cause = f"the source cannot decode its own log ({describe(error)})"
+                    yield self._piece()
+                    raise Retry(f"We must start afresh: {cause}.", "Every table will be reloaded.") from None
                 limit = max(1, limit // 20)
                 continue
             if limit is None or entries < limit or self.position["lsn"] >= self.marker.lsn:

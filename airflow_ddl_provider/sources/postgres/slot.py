@@ -16,9 +16,15 @@ from airflow_ddl_provider.sources.base import Position
 from airflow_ddl_provider.sources.postgres.publication import Publication
 
 TEMP_FILE_LIMIT = "53400"
-PEEK_FAILURES = (TEMP_FILE_LIMIT, "54000", "42704", "22P05", "22021")
+_PEEK_FAILURES = (TEMP_FILE_LIMIT, "54000", "42704", "22P05", "22021")
 """That limit, a value too large to decode, a publication that was missing then, text that `pgoutput` cannot convert:
 the same peek would fail for ever."""
+
+
+def fails_for_ever(error: psycopg.Error) -> bool:
+    # A value whose text is past 1 GB, as that of a bytea of 512 MB is, has no code. These words are not translated.
+    too_large = (error.diag.message_primary or "").startswith("invalid memory alloc request size")
+    return too_large or error.sqlstate in _PEEK_FAILURES
 
 
 def lsn_text(lsn: int) -> str:
@@ -89,6 +95,8 @@ class Slot:
             return (
                 f"{cause} (if its earlier slot is still on some server, run SELECT pg_drop_replication_slot('{old}'))"
             )
+        if cause := position.get("undecodable"):
+            return str(cause)
         if position["reader"] != self._reader():
             return "the subscription's publication is another one"
         if (state := self._state()) is None:
@@ -110,7 +118,7 @@ class Slot:
                 f"WHERE lsn = {lsn_text(marker.lsn)} AND position({literal(marker.text)}::bytea IN data) > 0".encode()
             )
         except psycopg.Error as error:
-            if error.sqlstate not in PEEK_FAILURES:
+            if not fails_for_ever(error):
                 raise
             return False
         return bool(found)
@@ -118,6 +126,8 @@ class Slot:
     def start(self) -> Position:
         identity, reader = self._identity(), self._reader()
         self.drop()
+        # Creating a slot waits for every transaction that has written.
+        [(before,)] = self.connection.execute("SELECT pg_current_snapshot()::text")
         try:
             with self.connection.transaction():
                 self.connection.execute("SET LOCAL lock_timeout = '20s'")
@@ -145,6 +155,7 @@ class Slot:
             "marker": vars(self.mark()),
             "seen": None,
             "loose_until": 0,
+            "horizons": [(before, 0)],
         }
 
     def mark(self) -> Marker:

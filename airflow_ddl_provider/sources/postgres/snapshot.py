@@ -28,7 +28,7 @@ from airflow_ddl_provider.sources.base import (
     Size,
     Snapshot,
 )
-from airflow_ddl_provider.sources.postgres import catalog
+from airflow_ddl_provider.sources.postgres import catalog, stragglers
 from airflow_ddl_provider.sources.postgres.lanes import in_lanes
 from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
 
@@ -67,6 +67,8 @@ class PostgresSnapshot(Snapshot):
         self.source = source
         self.connection = connection
         self.publication = source.subscription.publication
+        self.horizons: list[stragglers.Horizon] = []
+        """Known once the log has been read, as it is in every cycle that begins a load."""
         connection.execute(_BEGIN)
         [(self.visible,)] = connection.execute("SELECT pg_current_snapshot()::text")
         # Part of every table's id, because an OID means nothing in another database.
@@ -87,8 +89,10 @@ class PostgresSnapshot(Snapshot):
 
     def changes(self, position: Position, watched: Sequence[tuple[Table, Table]]) -> Iterator[Piece]:
         with self.source.errors():
-            reader = PgoutputReader if self.publication else TestDecodingReader
-            yield from reader(self.source.slot, self.visible, position, watched, self.connection).pieces()
+            kind = PgoutputReader if self.publication else TestDecodingReader
+            reader = kind(self.source.slot, self.visible, position, watched, self.connection)
+            self.horizons = reader.horizons
+            yield from reader.pieces()
 
     @contextmanager
     def _reading(self, table: Table, by_key: bool = False) -> Iterator[None]:
@@ -100,6 +104,8 @@ class PostgresSnapshot(Snapshot):
         try:
             self.connection.execute("SAVEPOINT reading")
             try:
+                if self.horizons and not by_key:
+                    stragglers.require_none(self.connection, self.horizons, table, self.publication)
                 yield
                 self._require_unchanged(table)
             finally:
