@@ -20,6 +20,7 @@ from airflow_ddl_provider.model.states import State
 def plan(context: Context) -> list[TablePlan]:
     """A plan for each table that needs more than its changed rows. The log is not read."""
     book = context.ledger.preview(context.subscription.name)
+    footing = _footing(book)
     stamps.survey(context, book)
     stamps.recover(context, book)
     requests.take(book)
@@ -35,8 +36,17 @@ def plan(context: Context) -> list[TablePlan]:
         idle = [item for item in running if planner.is_idle(item)]
         busy = [item for item in running if not planner.is_idle(item)]
         plans = [_planned(planner, item) for item in chain(busy, planner.patrol(idle))]
+    # We hold no lease. To our copy of the ledger, a cycle's work looks like a restored target or a recreated slot.
+    if reloads := [plan.table for plan in plans if plan.action.loads and plan.table in footing]:
+        now = _footing(context.ledger.preview(context.subscription.name))
+        if any(now.get(name) != footing[name] for name in reloads):
+            raise Retry("A cycle moved on while the plan was being made.")
     plans += _of_absent(book, dropped, copied)
     return sorted((plan for plan in plans if plan.action != Action.NONE), key=lambda plan: plan.table)
+
+
+def _footing(book: Book) -> dict[str, object]:
+    return {r.name: (book.header.position, r.stamp and r.stamp.token, r.writing) for r in book.records.values()}
 
 
 def _planned(planner: Planner, item: Item) -> TablePlan:

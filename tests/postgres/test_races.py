@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from airflow_ddl_provider.engine import loads, reading
+from airflow_ddl_provider.engine import capture, loads, reading
 from airflow_ddl_provider.sources.postgres import log
 from airflow_ddl_provider.sources.postgres.snapshot import PostgresSnapshot
 
@@ -181,3 +181,12 @@ def test_two_equal_keys_in_two_queries_give_their_row_once(make_world, monkeypat
     world.sql("UPDATE t SET id = 'A'")
     world.sync()
     assert world.target.rows("t") == [("A",)]
+
+
+@pytest.mark.parametrize("step", ["check_log", "note_doubts"])
+def test_a_plan_that_is_made_beside_a_cycle_sees_no_lost_footing(world, monkeypatch, step):
+    world.sql(TABLES)
+    world.sync()
+    world.sql("UPDATE t SET a = 'A'")
+    once(monkeypatch, capture, step, world.sync)
+    assert world.hook.plan() == []
