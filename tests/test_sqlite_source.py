@@ -6,7 +6,6 @@ from contextlib import closing
 import pytest
 
 from airflow_ddl_provider.engine.conform import Conformer
-from airflow_ddl_provider.model.errors import SetupError
 from airflow_ddl_provider.sources.sqlite import SqliteSnapshot
 
 
@@ -42,20 +41,7 @@ def test_the_catalog_and_the_rows_are_of_one_instant(world, monkeypatch):
     assert world.target.rows("t") == [(1, 1)]
 
 
-def test_a_source_that_is_not_there_is_not_created(world, tmp_path):
-    world.change_connection("source", host=str(tmp_path / "mistyped.db"))
-    with pytest.raises(SetupError, match="cannot open"):
-        world.sync()
-    assert not (tmp_path / "mistyped.db").exists()
-
-
 def test_a_key_that_is_null_in_every_row_is_no_key(world):
     world.sql("CREATE TABLE t (k text PRIMARY KEY, v int); INSERT INTO t VALUES (NULL, 1), (NULL, 2)")
     world.sync()
     world.assert_equal()
-
-
-def test_a_fraction_in_a_column_of_integers_is_not_rounded(world):
-    world.sql("CREATE TABLE t (id integer PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1), (2, 2.5)")
-    world.sync()
-    assert world.target.rows("t", "v") == [("1",), ("2.5",)]

@@ -1,7 +1,7 @@
 """The binlog's ways of hiding a change, and what is done about each."""
 
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
@@ -140,6 +140,21 @@ def test_a_prepared_transaction_whose_rows_were_purged_from_the_log_is_not_lost(
     assert "log_lost" not in kinds(world)
 
 
+def test_a_prepared_transaction_whose_commit_is_logged_before_it_shows_is_read_again(world, monkeypatch):
+    """No test can hold the server in that moment, so the snapshot is given a position from just after it."""
+    with closing(world.source.connect()) as other, monkeypatch.context() as patch:
+        run(other, "XA START 'x'", "UPDATE t SET v = 'xa' WHERE id = 1", "XA END 'x'", "XA PREPARE 'x'")
+
+        def after_the_commit(session):
+            run(other, "XA COMMIT 'x'")
+            return Spot.of(*world.sql("SHOW MASTER STATUS")[0][:2])
+
+        patch.setattr(window, "_snapshot_end", after_the_commit)
+        world.sync()
+    assert world.target.rows("t", "v") == [("a",), ("b",)]
+    sync(world)
+
+
 def test_a_purged_binlog_means_a_reload(world):
     world.sql("UPDATE t SET v = 'unread'")
     [first, *_] = world.sql("SHOW MASTER STATUS")[0]
@@ -262,6 +277,23 @@ def test_a_migration_that_shows_through_the_snapshot_is_not_read_as_the_old_tabl
     world.sql("UPDATE t SET v = 'x' WHERE id = 1")
     once_before(monkeypatch, method, lambda: world.sql(migration))
     sync(world)
+
+
+def test_a_rename_that_shows_through_the_catalog_is_not_taken_for_a_drop_and_an_add(world, monkeypatch, whole_reads):
+    once_before(monkeypatch, "listing", lambda: world.sql("ALTER TABLE t RENAME COLUMN v TO w"))
+    sync(world)
+    assert (list(world.target.columns("t")), whole_reads) == (["id", "w"], [])
+
+
+def test_no_migration_slips_in_between_the_look_at_the_log_and_the_read(world, monkeypatch):
+    def migrate():
+        with suppress(mysql.Error):
+            world.sql("ALTER TABLE t NOWAIT DROP v, ADD v text")
+
+    world.sql("UPDATE t SET v = 'x' WHERE id = 1")
+    once_before(monkeypatch, "_select", migrate)
+    sync(world)
+    assert world.target.rows("t") == [(1, "x"), (2, "b")]
 
 
 def test_a_table_that_is_truncated_all_the_time_holds_up_no_other(world, monkeypatch):

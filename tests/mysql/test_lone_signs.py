@@ -77,6 +77,14 @@ def test_a_new_definition_that_looks_like_the_old_one_may_change_values(world, o
     follow(world, one_value(old, value), f"SET sql_mode = ''; ALTER TABLE t MODIFY v {new}")
 
 
+def test_a_cascade_by_a_foreign_key_that_is_in_neither_catalog_arrives(world):
+    history = """
+        ALTER TABLE t ADD CONSTRAINT brief FOREIGN KEY (v) REFERENCES parent (id) ON DELETE CASCADE;
+        DELETE FROM parent; ALTER TABLE t DROP FOREIGN KEY brief
+    """
+    follow(world, f"{PLAIN}; CREATE TABLE parent (id int PRIMARY KEY) SELECT 1 AS id", history)
+
+
 def test_a_key_of_two_digit_years_is_followed(world):
     follow(world, "CREATE TABLE t (id year(2) PRIMARY KEY); INSERT INTO t VALUES (1999), (2001)", "DELETE FROM t")
 
@@ -126,6 +134,12 @@ def test_rows_in_an_event_of_a_kind_that_we_do_not_read_arrive(world):
 
 def test_a_statement_that_we_do_not_understand_is_taken_to_be_harmful(world):
     follow(world, PLAIN, "TRUNCATE .t")
+
+
+def test_a_key_that_is_computed_when_it_is_read_is_followed(world):
+    world.subscribe(overrides={world.source.qualify("t"): TableOptions(key=["g"])})
+    follow(world, one_value("int, g int AS (v + 1)", 1), "UPDATE t SET v = 5")
+    follow(world, "INSERT INTO t (id, v) VALUES (2, 2)", "DELETE FROM t WHERE id = 1")
 
 
 def test_an_unlogged_migration_is_not_taken_for_what_the_catalog_suggests(world):

@@ -115,11 +115,12 @@ def test_a_migration_that_waits_for_our_read_goes_ahead(world, monkeypatch):
 
 
 def test_a_table_that_has_been_read_is_not_kept_locked(world, monkeypatch):
-    batches = mysql.Session.batches
+    batches, migrations = mysql.Session.batches, ["ALTER TABLE t NOWAIT COMMENT 'at once'"]
 
     def altering(session, query, columns):
-        if '"u"' in query:
-            world.sql("ALTER TABLE t NOWAIT COMMENT 'at once'")
+        # One try only: a later cycle would read u alone.
+        if '"u"' in query and migrations:
+            world.sql(migrations.pop())
         return batches(session, query, columns)
 
     world.sql(f"{TABLE}; CREATE TABLE u LIKE t")

@@ -139,12 +139,15 @@ def test_a_stretch_of_log_that_cannot_be_read_is_passed_with_a_reload(world):
 
 
 @one_target
-def test_values_of_other_tables_are_neither_logged_nor_stored(world, caplog):
-    caplog.set_level(logging.DEBUG)
+def test_values_of_other_tables_are_neither_logged_nor_stored(world, caplog, monkeypatch):
     start(world)
+    # Importing Airflow, as the first cycle of a process does, takes away the root logger's handlers and its level.
+    monkeypatch.setattr(logging.getLogger("airflow_ddl_provider"), "handlers", [caplog.handler])
+    caplog.set_level(logging.DEBUG, logger="airflow_ddl_provider")
     world.sql("CREATE TABLE vault (k text PRIMARY KEY); INSERT INTO vault VALUES ('crown-jewels'); DELETE FROM t")
     world.sync()
     world.assert_equal()
+    assert "1 deleted" in caplog.text
     assert "crown-jewels" not in caplog.text
     files = list(world.ledger.path.parent.glob("*.db*"))
     assert world.ledger.path in files

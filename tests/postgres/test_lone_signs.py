@@ -3,6 +3,7 @@
 import pytest
 
 from airflow_ddl_provider import TableOptions
+from airflow_ddl_provider.engine.reading import Reader
 
 pytestmark = pytest.mark.parametrize("target_kind", ["sqlite"])
 
@@ -114,6 +115,30 @@ def test_a_row_leaves_no_copy_under_a_chosen_key_whose_old_value_is_not_logged(w
     world.sql("UPDATE t SET code = 99 WHERE id = 2")
     world.sync()
     world.assert_equal()
+
+
+def test_a_full_identity_spares_reading_the_whole_table(world, monkeypatch):
+    follow(world, f"{TABLE}; {identity('FULL')}")
+    monkeypatch.delattr(Reader, "whole")
+    world.sql(REKEY)
+    world.sync()
+    world.assert_equal()
+
+
+def test_a_truncated_partition_is_emptied_though_the_publication_is_silent(world):
+    follow(world, PARTITIONED, "TRUNCATE t1", publication="FOR TABLE t WITH (publish_via_partition_root)")
+
+
+def test_a_publication_that_is_newer_than_the_slot_gets_a_new_slot(world):
+    follow(world, TABLE)
+    follow(world, REKEY, "DELETE FROM t WHERE id = 1", publication="FOR TABLE t")
+
+
+def test_a_change_between_the_last_comparison_and_the_start_of_the_log_is_not_lost(world):
+    world.sql(TABLE)
+    world.subscribe(capture="compare")
+    world.sync()
+    follow(world, REKEY)
 
 
 def test_a_partition_that_is_published_under_the_name_of_its_root_is_refused(world):

@@ -55,4 +55,4 @@ def moved(before: Table, now: Table, fact: str) -> bool:
 def entries_unsafe(before: Table, now: Table) -> bool:
     """Whether an entry logged between the two may name the key's columns differently, or lack its old values."""
     keys = [[column.changed_in for column in table.key_columns] for table in (before, now)]
-    return keys[0] != keys[1] or not before.keys_logged or moved(before, now, "identity")
+    return keys[0] != keys[1] or moved(before, now, "identity")
