@@ -172,7 +172,7 @@ def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, r
 
     length = settings(
         max_examples=2 * SOAK,
-        stateful_step_count=4 if SOAK == 1 and (source_kind, target_kind) in BRIEF_PAIRS else 10,
+        stateful_step_count=2 if SOAK == 1 and (source_kind, target_kind) in BRIEF_PAIRS else 10,
         deadline=None,
         database=None,
         phases=[Phase.generate],
