@@ -114,8 +114,8 @@ def test_a_migration_that_waits_for_our_read_goes_ahead(world, monkeypatch):
     assert world.target.rows("t") == [(1, 1, 3)]
 
 
-def test_a_table_that_has_been_read_is_not_kept_locked(world, monkeypatch):
-    batches, migrations = mysql.Session.batches, ["ALTER TABLE t NOWAIT COMMENT 'at once'"]
+def test_a_migration_of_a_table_that_we_read_earlier_in_the_snapshot_goes_ahead(world, monkeypatch):
+    batches, migrations = mysql.Session.batches, ["ALTER TABLE t WAIT 30 COMMENT 'at once'"]
 
     def altering(session, query, columns):
         # One try only: a later cycle would read u alone.
@@ -123,7 +123,7 @@ def test_a_table_that_has_been_read_is_not_kept_locked(world, monkeypatch):
             world.sql(migrations.pop())
         return batches(session, query, columns)
 
-    world.sql(f"{TABLE}; CREATE TABLE u LIKE t")
+    world.sql(f"{TABLE}; CREATE TABLE s LIKE t; CREATE TABLE u LIKE t")
     monkeypatch.setattr(mysql.Session, "batches", altering)
     world.sync()
     world.assert_equal()

@@ -49,7 +49,8 @@ class MysqlSnapshot(Snapshot):
         self.source, self.session = source, session
         self.ignores_case = session.query("SELECT @@lower_case_table_names") != [("0",)]
         self.sight = Sight(session)
-        self.reading: Table | None = None
+        self.locked: dict[str, Table] = {}
+        """The tables whose metadata locks we may hold, the latest last."""
         self.gave_way = False
         self._known: Sequence[Table] = ()
         self._window: Window | None = None
@@ -134,16 +135,19 @@ class MysqlSnapshot(Snapshot):
 
     @contextmanager
     def _reading(self, table: Table) -> Iterator[None]:
-        """Holds the table's metadata lock only for this read, and proves first that it is the snapshot's table."""
+        """Takes the table's metadata lock, and proves first that it is the snapshot's table.
+
+        The savepoint gives the lock back on some servers. MariaDB with a binlog keeps it to the snapshot's end.
+        """
         try:
             self.session.execute("SAVEPOINT reading")
             try:
-                self.reading = table
                 self.session.execute(probe(table))
+                self.locked.pop(table.id, None)
+                self.locked[table.id] = table
                 self._require_unchanged(table)
                 yield
             finally:
-                self.reading = None
                 if not self.session.closed:
                     self.session.execute("ROLLBACK TO reading")
         except mysql.Error as error:

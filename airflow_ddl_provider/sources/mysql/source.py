@@ -19,7 +19,23 @@ from airflow_ddl_provider.sources.mysql.window import position_at, spot_of
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
+_TABLES_PER_PROBE = 200
 _WRONG_LOGIN = 1045
+
+
+def _is_held_up(session: mysql.Session, tables: list[Table]) -> bool:
+    """Whether a new reader of these tables must wait. The last is tried alone: another may have been dropped."""
+    *earlier, last = tables
+    groups = [[last], *(earlier[n : n + _TABLES_PER_PROBE] for n in range(0, len(earlier), _TABLES_PER_PROBE))]
+    for group in groups:
+        try:
+            session.execute(" UNION ALL ".join(f"({probe(table)})" for table in group))
+        except mysql.Error as error:
+            if mysql.is_lost(error):
+                raise
+            if mysql.code_of(error) == mysql.LOCK_TIMEOUT:
+                return True
+    return False
 
 
 class MysqlSource(Source):
@@ -83,18 +99,13 @@ class MysqlSource(Source):
         session = None
         try:
             while not ended.wait(POLL_SECONDS):
-                if (table := snapshot.reading) is None:
+                if not (tables := list(snapshot.locked.values())):
                     continue
                 session = session or mysql.Session(self.endpoint)
-                try:
-                    session.execute(probe(table))
-                except mysql.Error as error:
-                    if mysql.is_lost(error):
-                        raise
-                    if mysql.code_of(error) == mysql.LOCK_TIMEOUT and snapshot.reading is table:
-                        snapshot.gave_way = True
-                        session.execute(f"KILL {thread_id}")
-                        return
+                if _is_held_up(session, tables):
+                    snapshot.gave_way = True
+                    session.execute(f"KILL {thread_id}")
+                    return
         except (mysql.Error, Problem) as error:
             log.warning("Cannot watch for migrations that wait for our read: %s", error)
         finally:
