@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from airflow_ddl_provider import Policy
-from tests.promises import other_steps, workers
+from tests.promises import workers
 from tests.promises.histories import HISTORIES
 from tests.support.files import PostgresFiles, SqliteFiles
 from tests.support.ibm.stand_ins import CapturedSource, StandInTarget
@@ -158,7 +158,6 @@ class Machine(RuleBasedStateMachine):
 @pytest.mark.slow
 @pytest.mark.parametrize(("source_kind", "target_kind"), PAIRS + BRIEF_PAIRS)
 def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, record_property, monkeypatch):
-    monkeypatch.setattr(workers, "_work", other_steps.work)
     for registry, unlisted in ((SOURCES, UNLISTED_SOURCES), (TARGETS, UNLISTED_TARGETS)):
         for kind, database in unlisted.items():
             monkeypatch.setitem(registry, kind, database)

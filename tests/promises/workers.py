@@ -8,18 +8,29 @@ import multiprocessing
 import os
 import resource
 import signal
+import sys
 from collections import Counter
 from functools import wraps
 from pkgutil import resolve_name
 
+from tests.support.ibm import driver
+
+_TARGETS = [
+    "iceberg.target:IcebergTarget",
+    "sql.target:SqlTarget",
+    "generic.target:GenericTarget",
+    "script.target:ScriptTarget",
+]
 STEPS = {
     "Book.flush": ["ledger.book:Book.flush"],
     "Ledger.report_range": ["ledger.store:Ledger.report_range"],
     "Slot.start": ["sources.postgres.slot:Slot.start"],
     "Source.confirm": ["sources.postgres.source:PostgresSource.confirm"],
     "Iceberg.send": ["targets.iceberg.commits:Commit.send"],
+    "a statement": ["targets.generic.target:GenericTarget._execute", "targets.sql.mysql:MysqlTarget.run_ddl"],
+    "a stamp": ["targets.sql.stepwise:StepwiseTarget._reshape", "targets.script.folder:Folder.draft"],
     **{
-        f"Target.{step}": [f"targets.iceberg.target:IcebergTarget.{step}", f"targets.sql.target:SqlTarget.{step}"]
+        f"Target.{step}": [f"targets.{target}.{step}" for target in _TARGETS]
         for step in ("begin_load", "stage", "commit", "discard")
     },
 }
@@ -33,9 +44,7 @@ _context.set_forkserver_preload(
         __name__,
         "airflow_ddl_provider.hooks",
         "airflow_ddl_provider.engine.sync",
-        "airflow_ddl_provider.ledger.store",
-        "airflow_ddl_provider.sources.postgres.source",
-        "airflow_ddl_provider.targets.iceberg.target",
+        *(f"airflow_ddl_provider.{path.partition(':')[0]}" for paths in STEPS.values() for path in paths),
         "airflow_ddl_provider.targets.sql.postgres",
         "airflow.providers.postgres.hooks.postgres",
         "airflow.providers.apache.iceberg.hooks.iceberg",
@@ -82,6 +91,7 @@ def _work(environment, subscription, at, how, room, sender):
 
     os.environ.clear()
     os.environ.update(environment)
+    sys.modules["ibm_db_dbi"] = driver
     passed = Counter()
 
     def point(name):
