@@ -21,7 +21,7 @@ Error = pymysql.MySQLError
 UNREADABLE = 1236
 
 ROTATE, FORMAT, TABLE_MAP, MYSQL_GTID, XA_PREPARE = 4, 15, 19, 33, 38
-_COMPRESSED_QUERY = 165
+_START_ENCRYPTION, _COMPRESSED_QUERY = 164, 165
 QUERIES = (2, _COMPRESSED_QUERY)
 BEGINNINGS = (MYSQL_GTID, 34, 162)
 """The GTID events, one of which opens every transaction."""
@@ -44,7 +44,7 @@ BOOKKEEPING = {
     160,
     161,
     163,
-    164,
+    _START_ENCRYPTION,
     *BEGINNINGS,
 }
 """Events that change no row."""
@@ -52,7 +52,7 @@ BOOKKEEPING = {
 FIRST_OFFSET = 4
 _HEADER = struct.Struct("<IBIIIH")
 _ARTIFICIAL = 0x20
-_NON_BLOCKING = 1
+_NON_BLOCKING, _WITH_ANNOTATIONS = 1, 2
 
 
 class Spot(NamedTuple):
@@ -97,8 +97,10 @@ def read(endpoint: Endpoint, start: Spot) -> Generator[Event, None, None]:
             "SET @master_binlog_checksum = 'NONE', @source_binlog_checksum = 'NONE', @mariadb_slave_capability = 4, "
             "net_write_timeout = 900"
         )
+        # MariaDB 11.4 and later give most events no offset, so we must be sent them all, and add up their sizes.
+        wishes = _NON_BLOCKING | (_WITH_ANNOTATIONS if "MariaDB" in connection.get_server_info() else 0)
         # Server id 0 is for readers that are no replicas: any other would end the session of its namesake.
-        request = struct.pack("<IHI", min(start.offset, 2**32 - 1), _NON_BLOCKING, 0) + start.file.encode()
+        request = struct.pack("<IHI", min(start.offset, 2**32 - 1), wishes, 0) + start.file.encode()
         connection._execute_command(COMMAND.COM_BINLOG_DUMP, request)
         number, offset, file = start
         trailer, begun = 0, False
@@ -108,9 +110,10 @@ def read(endpoint: Endpoint, start: Spot) -> Generator[Event, None, None]:
             if kind == FORMAT:
                 trailer, begun = 4 if data[-5] == 1 else 0, True
             body = data[1 + _HEADER.size : len(data) - trailer]
-            if end and not flags & _ARTIFICIAL and (kind != FORMAT or offset == FIRST_OFFSET):
+            made_up = flags & _ARTIFICIAL or (not end and kind in (ROTATE, FORMAT, _START_ENCRYPTION))
+            if not made_up and (kind != FORMAT or offset == FIRST_OFFSET):
                 # Offsets in headers have 32 bits, and one transaction can be longer than that.
-                offset += (end - size - offset) % 2**32
+                offset += (end - size - offset) % 2**32 if end else 0
                 yield Event(kind, Spot(number, offset, file), written, body)
                 offset += size
             elif kind == ROTATE and begun:
