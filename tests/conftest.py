@@ -1,3 +1,4 @@
+import logging
 import os
 from contextlib import ExitStack
 
@@ -70,3 +71,13 @@ def _forbid_skip_in_ci(report):
         report.outcome = "failed"
         report.longrepr = f"Nothing may be skipped when CI=true. {report.longrepr[-1]}"
     return report
+
+
+@pytest.fixture
+def caplog(caplog, monkeypatch):
+    """All that the product logs. Importing Airflow, as a first cycle does, takes away the root logger's handlers."""
+    logger = logging.getLogger("airflow_ddl_provider")
+    monkeypatch.setattr(logger, "handlers", [caplog.handler])
+    monkeypatch.setattr(logger, "propagate", False)
+    caplog.set_level(logging.DEBUG, logger.name)
+    return caplog

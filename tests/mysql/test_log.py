@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import closing, suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,7 +10,7 @@ from airflow_ddl_provider import TableOptions
 from airflow_ddl_provider.drivers import mysql
 from airflow_ddl_provider.engine.reading import Reader
 from airflow_ddl_provider.ledger.records import Verb
-from airflow_ddl_provider.sources.mysql import changes, window
+from airflow_ddl_provider.sources.mysql import binlog, changes, window
 from airflow_ddl_provider.sources.mysql.binlog import MYSQL_GTID, Event, Spot
 from airflow_ddl_provider.sources.mysql.snapshot import MysqlSnapshot
 
@@ -181,6 +182,21 @@ def test_the_log_is_read_in_pieces(world, monkeypatch, whole_reads):
     monkeypatch.setattr(changes, "PIECE_BYTES", 5_000)
     world.sql("INSERT INTO t SELECT seq, 'new' FROM seq_3_to_3000; RENAME TABLE t TO u; DELETE FROM u WHERE id % 2")
     sync(world)
+    assert whole_reads == []
+
+
+def test_events_with_no_offset_are_read(world, monkeypatch, whole_reads):
+    """MariaDB 11.4 and later send them so. For an earlier server the offsets are taken out here."""
+
+    def unpack_from(data, at):
+        written, kind, origin, size, end, flags = header.unpack_from(data, at)
+        return written, kind, origin, size, 0 if kind in (2, 19, 23, 24, 25, 160) else end, flags
+
+    header = binlog._HEADER
+    monkeypatch.setattr(binlog, "_HEADER", SimpleNamespace(size=header.size, unpack_from=unpack_from))
+    for change in ("UPDATE t SET v = 'x'", "ALTER TABLE t RENAME COLUMN v TO w", "INSERT INTO t VALUES (3, 'c')"):
+        world.sql(change)
+        sync(world)
     assert whole_reads == []
 
 

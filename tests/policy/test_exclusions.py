@@ -1,7 +1,5 @@
 """What is excluded stays excluded, whatever it or its table is renamed to."""
 
-import logging
-
 import pytest
 
 from airflow_ddl_provider import TableOptions
@@ -12,7 +10,6 @@ SECRET = "hunter2-secret"
 
 @pytest.fixture
 def leaks(caplog, capfd):
-    caplog.set_level(logging.INFO)
 
     def find(world):
         logged = caplog.text + "".join(capfd.readouterr())

@@ -160,7 +160,7 @@ def test_requests_that_make_no_sense_are_refused(pg):
         pg.hook.approve("public.orders")
 
 
-def test_a_preview_changes_nothing_and_is_what_runs(pg, caplog):
+def test_a_preview_changes_nothing_and_is_what_runs(pg):
     start(pg)
     pg.sql("ALTER TABLE t ADD c int DEFAULT 1; ALTER TABLE t RENAME b TO z")
     before = pg.hook.status(), pg.hook.events(), pg.source.slots(), names(pg)

@@ -1,6 +1,5 @@
 """Cases of PostgreSQL's log that a scenario file cannot hold: they need a second connection, or a look at the slot."""
 
-import logging
 import os
 import signal
 import time
@@ -138,12 +137,21 @@ def test_a_stretch_of_log_that_cannot_be_read_is_passed_with_a_reload(world):
     assert "temp_file_limit" in event.message
 
 
+@pytest.mark.slow
 @one_target
-def test_values_of_other_tables_are_neither_logged_nor_stored(world, caplog, monkeypatch):
+def test_a_value_too_large_to_decode_in_any_table_is_passed_with_a_reload(world):
     start(world)
-    # Importing Airflow, as the first cycle of a process does, takes away the root logger's handlers and its level.
-    monkeypatch.setattr(logging.getLogger("airflow_ddl_provider"), "handlers", [caplog.handler])
-    caplog.set_level(logging.DEBUG, logger="airflow_ddl_provider")
+    world.sql("CREATE SCHEMA other; CREATE TABLE other.blobs (v bytea COMPRESSION lz4); UPDATE t SET v = 'new'")
+    world.sql("INSERT INTO other.blobs SELECT convert_to(repeat(repeat('x', 1000), 540000), 'UTF8')")
+    world.sync()
+    world.assert_equal()
+    [event] = [event for event in world.hook.events() if event.severity == "critical"]
+    assert "cannot decode its own log" in event.message
+
+
+@one_target
+def test_values_of_other_tables_are_neither_logged_nor_stored(world, caplog):
+    start(world)
     world.sql("CREATE TABLE vault (k text PRIMARY KEY); INSERT INTO vault VALUES ('crown-jewels'); DELETE FROM t")
     world.sync()
     world.assert_equal()

@@ -1,6 +1,5 @@
 """Connections keep their TLS, secrets and values stay out of sight, names stay text, and limits refuse clearly."""
 
-import logging
 import os
 import subprocess
 from pathlib import Path
@@ -60,7 +59,6 @@ def test_sslmode_is_honoured_on_every_connection(make_world, tmp_path):
 
 
 def test_no_password_and_no_value_but_a_key_is_shown(world, target_kind, caplog):
-    caplog.set_level(logging.DEBUG, "airflow_ddl_provider")
     world.sql("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (77, 'hush-one')")
     world.sync()
     if target_kind != "iceberg":
@@ -72,7 +70,7 @@ def test_no_password_and_no_value_but_a_key_is_shown(world, target_kind, caplog)
     shown = [world.hook.status(), world.hook.plan(), world.hook.verify(), world.hook.check()]
     world.subscribe(overrides={"public.t": TableOptions(types={"v": "integer"})})
     world.sync()
-    assert "id = 7" in world.reason("t")
+    assert "id = 7" in world.reason("t") and "id = 7" in caplog.text
     shown += [world.hook.status(), world.hook.events(), caplog.text]
     stored = b"".join(path.read_bytes() for path in Path(world.ledger.connection["host"]).parent.glob("*ledger*"))
     for secret in ("hush", world.source.connection["password"]):

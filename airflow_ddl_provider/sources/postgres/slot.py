@@ -95,8 +95,8 @@ class Slot:
             return (
                 f"{cause} (if its earlier slot is still on some server, run SELECT pg_drop_replication_slot('{old}'))"
             )
-        if cause := position.get("undecodable"):
-            return str(cause)
+        if undecodable := position.get("undecodable"):
+            return str(undecodable)
         if position["reader"] != self._reader():
             return "the subscription's publication is another one"
         if (state := self._state()) is None:
