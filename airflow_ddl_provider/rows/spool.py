@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -12,7 +13,7 @@ MEMORY_BYTES = 4 << 20
 
 
 class Spool:
-    """Holds a few batches in memory and the rest in a temporary file. It can be read any number of times.
+    """Holds a few batches in memory and the rest in a temporary file. It can be read many times, also at once.
 
     The file has no name, so it vanishes with the process however that ends.
     """
@@ -23,6 +24,7 @@ class Spool:
         self._held: list[pa.RecordBatch] = []
         self._spilled: list[tuple[pa.Schema, int, int]] = []
         self._file: IO[bytes] | None = None
+        self._reading = threading.Lock()
         for batch in batches:
             self.add(batch)
 
@@ -50,8 +52,10 @@ class Spool:
         yield from self._held
         for schema, offset, length in self._spilled:
             assert self._file is not None
-            self._file.seek(offset)
-            yield pa.ipc.read_record_batch(pa.py_buffer(self._file.read(length)), schema)
+            with self._reading:
+                self._file.seek(offset)
+                data = self._file.read(length)
+            yield pa.ipc.read_record_batch(pa.py_buffer(data), schema)
 
     def clear(self) -> None:
         if self._file:

@@ -3,7 +3,9 @@
 import pytest
 
 from airflow_ddl_provider.engine import reading
+from airflow_ddl_provider.rows import spool
 from airflow_ddl_provider.sources.postgres import snapshot
+from airflow_ddl_provider.targets.iceberg import merge
 from tests.postgres.test_races import once
 
 pytestmark = pytest.mark.parametrize("target_kind", ["iceberg"])
@@ -24,11 +26,14 @@ def changed(world, type_="int"):
     world.sql(f"CREATE TABLE t (id {type_} PRIMARY KEY, n int, v int); CREATE TABLE u (id int PRIMARY KEY)")
     world.sql(f"INSERT INTO t SELECT {KEYS[type_]}, n, 0 FROM generate_series(1, 200) n")
     world.sync()
-    world.sql("UPDATE t SET v = 1 WHERE n < 150; DELETE FROM t WHERE n % 9 = 0; INSERT INTO u VALUES (1)")
+    world.sql("UPDATE t SET v = 1 WHERE n < 100 OR n % 2 = 0; DELETE FROM t WHERE n % 9 = 0; INSERT INTO u VALUES (1)")
 
 
 @pytest.mark.parametrize("type_", KEYS)
 def test_both_sessions_see_one_instant(world, sessions, monkeypatch, type_):
+    # The target too does two things at once for many rows.
+    monkeypatch.setattr(merge, "SMALL_BYTES", 1)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 1)
     changed(world, type_)
     expected = sorted(world.sql("SELECT n, v FROM t"))
     once(monkeypatch, snapshot.PostgresSnapshot, "rows", lambda: world.sql("UPDATE t SET v = 2"))

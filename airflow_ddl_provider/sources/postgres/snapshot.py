@@ -15,7 +15,7 @@ from airflow_ddl_provider.drivers import literal, postgres, quote
 from airflow_ddl_provider.model.errors import Problem, ReloadNeeded, Retry, Trouble
 from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.model.types import Kind
-from airflow_ddl_provider.rows.values import join, string, typed
+from airflow_ddl_provider.rows.values import typed
 from airflow_ddl_provider.sources.base import (
     Bound,
     GaveWay,
@@ -31,6 +31,7 @@ from airflow_ddl_provider.sources.base import (
 from airflow_ddl_provider.sources.postgres import catalog, stragglers
 from airflow_ddl_provider.sources.postgres.lanes import in_lanes
 from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
+from airflow_ddl_provider.sources.postgres.selections import among, among_rising, ordering, value_of, within
 
 if TYPE_CHECKING:
     from airflow_ddl_provider.sources.postgres.source import PostgresSource
@@ -139,15 +140,15 @@ class PostgresSnapshot(Snapshot):
         select = f"SELECT {names} FROM {_from(table)} WHERE "
         if isinstance(selection, Keys) and (slices := self._slices(table, selection.keys)):
             with self._twin() as twins, self._reading(table, by_key=True):
-                yield from in_lanes([self.connection, *twins], [select + _among(table, keys) for keys in slices], ids)
+                yield from in_lanes([self.connection, *twins], [select + test for test in slices], ids)
             return
         with self._reading(table, by_key=isinstance(selection, Keys)):
             for condition in self._conditions(table, selection):
                 yield from postgres.copy_out(self.connection, select + condition, ids)
 
-    def _slices(self, table: Table, keys: pa.Table) -> list[pa.Table]:
-        """Many keys, cut so that two sessions can share the work. Only if no two texts are one key, or a row would
-        come twice, and only with an index, or each slice would cost a scan.
+    def _slices(self, table: Table, keys: pa.Table) -> list[str]:
+        """Conditions for many keys, so that two sessions can share the work. Only if no two texts are one key, or a
+        row would come twice, and only with an index, or each slice would cost a scan.
         """
         first, *others = table.key_columns
         if len(keys) < 2 * SLICE_KEYS or others or self.source.subscription.max_parallel_reads < 2:
@@ -161,11 +162,11 @@ class PostgresSnapshot(Snapshot):
                 (catalog.oid_of(table), int(first.id)),
             ).rowcount
         texts = keys.column(0).combine_chunks()
-        values = typed(texts, first.type)
-        if not indexed or values.misfits is not None:
+        converted = typed(texts, first.type)
+        if not indexed or converted.misfits is not None:
             return []
-        ordered = pa.table({"key": pc.unique(texts.take(pc.sort_indices(values.values)))})
-        return [ordered.slice(start, SLICE_KEYS) for start in range(0, len(ordered), SLICE_KEYS)]
+        ordered = pc.unique(converted.values if first.type.kind == Kind.INTEGER else texts).sort()
+        return [among_rising(table, ordered.slice(start, SLICE_KEYS)) for start in range(0, len(ordered), SLICE_KEYS)]
 
     @contextmanager
     def _twin(self) -> Iterator[list[postgres.Connection]]:
@@ -194,7 +195,7 @@ class PostgresSnapshot(Snapshot):
     def _conditions(self, table: Table, selection: Selection) -> Iterator[str]:
         match selection:
             case Keys(keys):
-                yield _among(table, keys)
+                yield among(table, keys)
             case Range():
                 yield self._durably_within(table, selection)
             case Parts(parts):
@@ -208,7 +209,7 @@ class PostgresSnapshot(Snapshot):
     def _durably_within(self, table: Table, range_: Range) -> str:
         # A crash could take back an asynchronous commit that we have staged, and no log entry would say so.
         self.source.slot.mark()
-        return _within(table, range_)
+        return within(table, range_)
 
     def _number(self, query: str) -> int:
         [(number,)] = self.connection.execute(query.encode())
@@ -236,9 +237,9 @@ class PostgresSnapshot(Snapshot):
         return next(iter(self._quantiles(table, range_, share, 2)), None)
 
     def _quantiles(self, table: Table, range_: Range, share: float, pieces: int) -> list[Bound]:
-        columns = _ordering(table)
-        values = ", ".join(_value(table, column) for column in columns)
-        tests = [f"({_within(table, range_)})", *(f"t.{quote(column.name)} IS NOT NULL" for column in columns)]
+        columns = ordering(table)
+        values = ", ".join(value_of(table, column) for column in columns)
+        tests = [f"({within(table, range_)})", *(f"t.{quote(column.name)} IS NOT NULL" for column in columns)]
         order = ", ".join(str(n + 1) for n in range(len(columns)))
         query = (
             f"SELECT DISTINCT {values} FROM {_from(table)}{_sample(share)} WHERE {' AND '.join(tests)} ORDER BY {order}"
@@ -254,48 +255,3 @@ class PostgresSnapshot(Snapshot):
 
 def _sample(share: float) -> str:
     return f" TABLESAMPLE SYSTEM ({share * 100:.10f})" if share < 1 else ""
-
-
-def _value(table: Table, column: Column) -> str:
-    return f"t.{quote(column.name)}::{table.facts['casts'][column.id][0]}"
-
-
-def _operator(table: Table, column: Column, symbol: str) -> str:
-    return f"OPERATOR({quote(table.facts['casts'][column.id][1])}.{symbol})"
-
-
-def _among(table: Table, keys: pa.Table) -> str:
-    """A semi-join, so that two keys that the source takes for equal give their row once."""
-    arrays, tests = [], []
-    for n, column in enumerate(table.key_columns):
-        texts = keys.column(n).combine_chunks()
-        items = join(['"', pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"'), '"'])
-        listed = pc.binary_join(pa.LargeListArray.from_arrays([0, len(items)], items), string(","))[0].as_py()
-        array, cast = literal("{" + listed + "}"), table.facts["casts"][column.id][0]
-        if len(table.key) == 1 and column.type.kind in (Kind.INTEGER, Kind.TEXT, Kind.UUID):
-            # The server sorts or hashes such an array, which is much quicker than a join.
-            return f"{_value(table, column)} = ANY ({array}::{cast}[])"
-        arrays.append(f"unnest({array}::text[])")
-        tests.append(f"{_value(table, column)} {_operator(table, column, '=')} k.c{n}::{cast}")
-    names = ", ".join(f"c{n}" for n in range(len(arrays)))
-    return f"EXISTS (SELECT FROM ROWS FROM ({', '.join(arrays)}) k({names}) WHERE {' AND '.join(tests)})"
-
-
-def _ordering(table: Table) -> list[Column]:
-    """The key columns that ranges are cut by. A comparison of rows takes its operators from one schema."""
-    columns = table.key_columns
-    return columns if all(table.facts["casts"][c.id][1] == "pg_catalog" for c in columns) else columns[:1]
-
-
-def _within(table: Table, range_: Range) -> str:
-    columns = _ordering(table)
-    values = ", ".join(_value(table, column) for column in columns)
-    tests = ["true"]
-    for bound, symbol in ((range_.low, ">="), (range_.high, "<")):
-        if bound is not None:
-            casts = (table.facts["casts"][column.id][0] for column in columns)
-            constants = ", ".join(f"{literal(text)}::{cast}" for text, cast in zip(bound, casts, strict=True))
-            tests.append(f"({values}) {_operator(table, columns[0], symbol)} ({constants})")
-    # A key that the user chose may be NULL. Such a row is in no range, so the first takes it, to be refused aloud.
-    nulls = [f"t.{quote(column.name)} IS NULL" for column in columns if column.nullable and range_.low is None]
-    return " OR ".join([" AND ".join(tests), *nulls])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
 import pyarrow as pa
@@ -45,6 +46,7 @@ class Merge:
         # Values that only the target has, and that a key can carry to the row's next version.
         self.carried = self.layout.kept if self.key and not write.reshape.clear else []
         self.rows: Iterable[pa.RecordBatch] = write.rows
+        self.added: list[DataFile] = []
         self.written, self.deleted = write.rows.rows, 0
 
     def run(self) -> tuple[Delta, Written]:
@@ -57,7 +59,7 @@ class Merge:
             self._mirror(parts)
         elif write.rows.rows or write.deleted.rows or self._touches_old_rows():
             parts = self.contents.parts()
-            self._patch(parts)
+            self._patch_and_write(parts)
         else:
             return Delta(), Written()
         if write.count is not None:
@@ -101,6 +103,15 @@ class Merge:
     def _with_kept(self, rows: Iterable[pa.RecordBatch], old: Iterable[pa.RecordBatch]) -> Spool:
         pairs = buckets((with_image(batch, self.key) for batch in rows), old)
         return Spool(self._carry(new, before) for new, before in pairs if new is not None)
+
+    def _patch_and_write(self, parts: list[Part]) -> None:
+        """Rows that are enough for files of their own are written while their old versions are looked for."""
+        if self.carried or self.write.count is not None or self.write.rows.bytes < 4 * SMALL_BYTES:
+            return self._patch(parts)
+        with ThreadPoolExecutor(1, thread_name_prefix="ddl-write") as pool:
+            writing = pool.submit(self.files.write, self.rows, self.layout.slots)
+            self._patch(parts)
+        self.rows, self.added = (), writing.result()
 
     def _patch(self, parts: list[Part]) -> None:
         write = self.write
@@ -210,7 +221,7 @@ class Merge:
         for part in parts:
             (rewritten if must_rewrite(part) else staying).append(part)
         old_rows = (self._filled(batch) for part in rewritten for batch in self.files.read(part, self.layout.slots))
-        added = self.files.write(chain(old_rows, self.rows), self.layout.slots)
+        added = self.added + self.files.write(chain(old_rows, self.rows), self.layout.slots)
         added += [part.file for part in staying if part.new]
         added += [self.files.write_deletes(part) for part in staying if any(map(len, part.doomed))]
         needed = {part.file.file_path for part in staying}

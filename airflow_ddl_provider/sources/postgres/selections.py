@@ -1,0 +1,65 @@
+"""Conditions that select rows by key, from a table that is called t."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from airflow_ddl_provider.drivers import literal, quote
+from airflow_ddl_provider.model.schema import Column, Table
+from airflow_ddl_provider.model.types import Kind
+from airflow_ddl_provider.rows.values import join, string, to_text
+from airflow_ddl_provider.sources.base import Range
+
+
+def value_of(table: Table, column: Column) -> str:
+    return f"t.{quote(column.name)}::{table.facts['casts'][column.id][0]}"
+
+
+def _operator(table: Table, column: Column, symbol: str) -> str:
+    return f"OPERATOR({quote(table.facts['casts'][column.id][1])}.{symbol})"
+
+
+def among(table: Table, keys: pa.Table) -> str:
+    """A semi-join, so that two keys that the source takes for equal give their row once."""
+    arrays, tests = [], []
+    for n, column in enumerate(table.key_columns):
+        texts = keys.column(n).combine_chunks()
+        items = join(['"', pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"'), '"'])
+        listed = pc.binary_join(pa.LargeListArray.from_arrays([0, len(items)], items), string(","))[0].as_py()
+        array, cast = literal("{" + listed + "}"), table.facts["casts"][column.id][0]
+        if len(table.key) == 1 and column.type.kind in (Kind.INTEGER, Kind.TEXT, Kind.UUID):
+            # The server sorts or hashes such an array, which is much quicker than a join.
+            return f"{value_of(table, column)} = ANY ({array}::{cast}[])"
+        arrays.append(f"unnest({array}::text[])")
+        tests.append(f"{value_of(table, column)} {_operator(table, column, '=')} k.c{n}::{cast}")
+    names = ", ".join(f"c{n}" for n in range(len(arrays)))
+    return f"EXISTS (SELECT FROM ROWS FROM ({', '.join(arrays)}) k({names}) WHERE {' AND '.join(tests)})"
+
+
+def among_rising(table: Table, keys: pa.Array) -> str:
+    """The keys rise. Numbers with no gap, as those of new rows often are, cost one look-up."""
+    low, high = keys[0].as_py(), keys[-1].as_py()
+    if isinstance(low, int) and high - low < len(keys):
+        return f"{value_of(table, table.key_columns[0])} BETWEEN {low} AND {high}"
+    return among(table, pa.table({"key": to_text(keys)}))
+
+
+def ordering(table: Table) -> list[Column]:
+    """The key columns that ranges are cut by. A comparison of rows takes its operators from one schema."""
+    columns = table.key_columns
+    return columns if all(table.facts["casts"][c.id][1] == "pg_catalog" for c in columns) else columns[:1]
+
+
+def within(table: Table, range_: Range) -> str:
+    columns = ordering(table)
+    values = ", ".join(value_of(table, column) for column in columns)
+    tests = ["true"]
+    for bound, symbol in ((range_.low, ">="), (range_.high, "<")):
+        if bound is not None:
+            casts = (table.facts["casts"][column.id][0] for column in columns)
+            constants = ", ".join(f"{literal(text)}::{cast}" for text, cast in zip(bound, casts, strict=True))
+            tests.append(f"({values}) {_operator(table, columns[0], symbol)} ({constants})")
+    # A key that the user chose may be NULL. Such a row is in no range, so the first takes it, to be refused aloud.
+    nulls = [f"t.{quote(column.name)} IS NULL" for column in columns if column.nullable and range_.low is None]
+    return " OR ".join([" AND ".join(tests), *nulls])
