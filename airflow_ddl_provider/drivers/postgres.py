@@ -18,7 +18,7 @@ from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.rows.values import PACKED, STRING, packed
 
 Connection = psycopg.Connection[tuple[Any, ...]]
-BATCH_BYTES = 8 << 20
+BATCH_BYTES = 3 << 20
 _BINARY_HEADER = b"PGCOPY\n\xff\r\n" + bytes(9)
 _BINARY_TRAILER = b"\xff\xff"
 

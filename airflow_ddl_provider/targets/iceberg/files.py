@@ -25,7 +25,7 @@ from airflow_ddl_provider.targets.iceberg import partitions
 from airflow_ddl_provider.targets.iceberg.metrics import metrics
 
 FILE_BYTES = 128 << 20
-GROUP_BYTES = 32 << 20
+GROUP_BYTES = 16 << 20
 PARTITIONING_BYTES = 128 << 20
 """So many rows are sorted into partitions at a time, and make one file for each."""
 POSITION = "position"

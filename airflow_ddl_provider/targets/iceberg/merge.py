@@ -107,7 +107,8 @@ class Merge:
     def _patch_and_write(self, parts: list[Part]) -> None:
         """Rows that are enough for files of their own are written while their old versions are looked for."""
         if self.carried or self.write.count is not None or self.write.rows.bytes < 4 * SMALL_BYTES:
-            return self._patch(parts)
+            self._patch(parts)
+            return
         with ThreadPoolExecutor(1, thread_name_prefix="ddl-write") as pool:
             writing = pool.submit(self.files.write, self.rows, self.layout.slots)
             self._patch(parts)
