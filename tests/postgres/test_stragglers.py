@@ -77,3 +77,18 @@ def test_a_write_that_commits_between_the_snapshot_and_the_read_is_not_lost(worl
         monkeypatch.setattr(PostgresSnapshot, "listing", lambda snapshot: (slow.commit(), listing(snapshot))[1])
         world.sync()
     world.assert_equal()
+
+
+def test_a_migration_in_a_subtransaction_is_not_taken_for_seen_while_it_is_open(world):
+    world.sql(TABLE)
+    world.subscribe(tables=["old.t"], publication="p")
+    world.sync()
+    with world.source.connect() as slow, slow.transaction():
+        with world.source.connect() as migrator, migrator.transaction():
+            migrator.execute("SAVEPOINT s; ALTER PUBLICATION p ADD TABLE old.t; RELEASE s")
+            world.hook.drain()
+            world.hook.drain()
+            slow.execute("UPDATE old.t SET v = 1")
+        world.sync()
+    world.sync()
+    world.assert_equal()

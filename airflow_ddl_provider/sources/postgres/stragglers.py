@@ -48,7 +48,7 @@ def require_none(connection: Connection, horizons: list[Horizon], table: Table, 
         return
     # An id that even this snapshot does not seem to see is so old that the ids have wrapped.
     bounds = (
-        next((bound for snapshot, bound in seen if snapshot.sees(made)), 0)
+        next((bound for snapshot, bound in seen if snapshot.surely_sees(made, now)), 0)
         for made in _migrations(connection, table, publication)
     )
     bound = max(bounds, default=0)
