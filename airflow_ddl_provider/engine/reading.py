@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +27,11 @@ KEYS_PER_QUERY = 250_000
 PROGRESS_SECONDS = 10.0
 
 
+def _ending(batches: Iterator[pa.RecordBatch]) -> AbstractContextManager[object]:
+    """A traceback can keep a failed read alive, with its lock and its threads, in the session of the next table's."""
+    return closing(batches) if isinstance(batches, Generator) else nullcontext()
+
+
 class Reader:
     """Reads one table into spools, so that the snapshot can end before the target is written to."""
 
@@ -33,24 +39,24 @@ class Reader:
         self.snapshot, self.item, self.table, self.layout = snapshot, item, item.table, layout
         self.conformer = Conformer(context.target, item.table, layout, item.policy.unfit)
 
-    def _spooled(self, batches: Iterable[pa.RecordBatch]) -> Spool:
+    def _spooled(self, batches: Iterator[pa.RecordBatch]) -> Spool:
         spool, trouble, logged_at = Spool(), None, time.monotonic()
-        batches = iter(batches)
-        for batch in batches:
-            try:
-                self._require_small(batch)
-                spool.add(self.conformer.rows(batch))
-            except Trouble as error:
-                trouble = error
-                break
-            if time.monotonic() - logged_at > PROGRESS_SECONDS:
-                log.info("%s: %s rows read so far.", self.table.full_name, f"{spool.rows:,}")
-                logged_at = time.monotonic()
-        if trouble:
-            # Leaving a read half way would cost the snapshot, and the other tables their turn.
-            for _ in batches:
-                pass
-            raise trouble
+        with _ending(batches):
+            for batch in batches:
+                try:
+                    self._require_small(batch)
+                    spool.add(self.conformer.rows(batch))
+                except Trouble as error:
+                    trouble = error
+                    break
+                if time.monotonic() - logged_at > PROGRESS_SECONDS:
+                    log.info("%s: %s rows read so far.", self.table.full_name, f"{spool.rows:,}")
+                    logged_at = time.monotonic()
+            if trouble:
+                # Leaving a read half way would cost the snapshot, and the other tables their turn.
+                for _ in batches:
+                    pass
+                raise trouble
         if self.item.wanted.key:
             self._require_unique(spool)
         return spool
@@ -90,7 +96,8 @@ class Reader:
         return self.whole(range_) if batches is None else Spool(batches)
 
     def all_keys(self) -> Spool:
-        return Spool(map(self.conformer.keys, self.snapshot.rows(self.table, self.table.key_columns)))
+        with _ending(batches := self.snapshot.rows(self.table, self.table.key_columns)):
+            return Spool(map(self.conformer.keys, batches))
 
     def changed(self, logged: list[pa.Table], parts: list[str]) -> tuple[Spool, Spool]:
         """The rows that have these keys or are in these partitions, and the keys that no row has."""

@@ -1,5 +1,7 @@
 """Many changed keys are read again through two sessions, which share one snapshot."""
 
+import errno
+
 import pytest
 
 from airflow_ddl_provider.engine import reading
@@ -79,3 +81,20 @@ def test_a_failure_in_one_slice_is_the_trouble_of_its_table_alone(world, session
     world.sync()
     assert sessions == [2, 2]
     world.assert_equal()
+
+
+def test_a_failed_read_has_ended_before_the_next_table_is_read(world, sessions, monkeypatch):
+    """Its traceback outlives it here, as any does from Python 3.12 on, until the garbage collector comes."""
+    changed(world)
+    full, real, locks = OSError(errno.ENOSPC, "No space left on device"), reading.Conformer.rows, []
+
+    def rows(conformer, batch):
+        if batch.num_columns > 1:
+            raise full
+        locks.extend(world.sql("SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass"))
+        return real(conformer, batch)
+
+    monkeypatch.setattr(reading.Conformer, "rows", rows)
+    world.sync()
+    assert (sessions, locks) == ([2], [(0,)])
+    world.assert_equal("u")
