@@ -20,7 +20,7 @@ from airflow_ddl_provider.model.states import State
 def plan(context: Context) -> list[TablePlan]:
     """A plan for each table that needs more than its changed rows. The log is not read."""
     book = context.ledger.preview(context.subscription.name)
-    footing = _footing(book)
+    position, footing = book.header.position, _footing(book)
     stamps.survey(context, book)
     stamps.recover(context, book)
     requests.take(book)
@@ -37,16 +37,17 @@ def plan(context: Context) -> list[TablePlan]:
         busy = [item for item in running if not planner.is_idle(item)]
         plans = [_planned(planner, item) for item in chain(busy, planner.patrol(idle))]
     # We hold no lease. To our copy of the ledger, a cycle's work looks like a restored target or a recreated slot.
-    if reloads := [plan.table for plan in plans if plan.action.loads and plan.table in footing]:
-        now = _footing(context.ledger.preview(context.subscription.name))
-        if any(now.get(name) != footing[name] for name in reloads):
+    if reloads := [plan.table for plan in plans if plan.action.loads or plan.action == Action.REQUIRE_REFRESH]:
+        fresh = context.ledger.preview(context.subscription.name)
+        now, log_lost = _footing(fresh), book.header.position != position
+        if (log_lost and fresh.header.position != position) or any(now.get(n) != footing.get(n) for n in reloads):
             raise Retry("A cycle moved on while the plan was being made.")
     plans += _of_absent(book, dropped, copied)
     return sorted((plan for plan in plans if plan.action != Action.NONE), key=lambda plan: plan.table)
 
 
 def _footing(book: Book) -> dict[str, object]:
-    return {r.name: (book.header.position, r.stamp and r.stamp.token, r.writing) for r in book.records.values()}
+    return {r.name: (r.stamp and r.stamp.token, r.writing) for r in book.records.values() if r.stamp or r.writing}
 
 
 def _planned(planner: Planner, item: Item) -> TablePlan:

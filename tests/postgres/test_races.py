@@ -5,9 +5,12 @@ from itertools import count
 
 import pytest
 
-from airflow_ddl_provider.engine import capture, loads, reading
+from airflow_ddl_provider import Policy
+from airflow_ddl_provider.engine import capture, loads, preview, reading
 from airflow_ddl_provider.sources.postgres import log
+from airflow_ddl_provider.sources.postgres.slot import Slot
 from airflow_ddl_provider.sources.postgres.snapshot import PostgresSnapshot
+from airflow_ddl_provider.sources.postgres.source import PostgresSource
 
 pytestmark = pytest.mark.parametrize("target_kind", ["sqlite"])
 
@@ -183,10 +186,32 @@ def test_two_equal_keys_in_two_queries_give_their_row_once(make_world, monkeypat
     assert world.target.rows("t") == [("A",)]
 
 
+@pytest.mark.parametrize("most_rows", [1, 1_000])
 @pytest.mark.parametrize("step", ["check_log", "note_doubts"])
-def test_a_plan_that_is_made_beside_a_cycle_sees_no_lost_footing(world, monkeypatch, step):
+def test_a_plan_that_is_made_beside_a_cycle_sees_no_lost_footing(world, monkeypatch, step, most_rows):
     world.sql(TABLES)
+    world.subscribe(policy=Policy(auto_reload_max_rows=most_rows))
     world.sync()
     world.sql("UPDATE t SET a = 'A'")
     once(monkeypatch, capture, step, world.sync)
     assert world.hook.plan() == []
+
+
+def test_a_plan_sees_no_restored_source_in_a_slot_that_a_cycle_moves_on_just_then(world, monkeypatch):
+    world.sql(TABLES)
+    world.sync()
+    positions = []
+    monkeypatch.setattr(PostgresSource, "confirm", lambda _, position: positions.append(position))
+    world.sync()
+    [slot] = world.source.slots()
+    advance = f"SELECT pg_replication_slot_advance('{slot}', '0/0'::pg_lsn + {positions[-1]['lsn']})"
+    once(monkeypatch, Slot, "peek", lambda: world.sql(advance))
+    assert world.hook.plan() == []
+
+
+def test_a_plan_can_be_made_during_a_load_while_cycles_follow_one_another(world, monkeypatch):
+    world.sql(TABLES)
+    world.configure(range_megabytes=0.02)
+    world.hook.sync(run_loads=False)
+    monkeypatch.setattr(preview, "stop_newcomers", lambda *_: world.hook.sync(run_loads=False))
+    assert [plan.action for plan in world.hook.plan()] == ["load"]

@@ -108,6 +108,8 @@ class Slot:
             return f"the replication slot {self.name} was recreated, or read by someone else"
         # A slot falls back when the server crashes, and when it is restored. Only then is our last marker gone.
         if confirmed < position["lsn"] and not self._holds(Marker(**position["marker"])):
+            if self._state() != state:
+                raise Retry("A cycle moved the replication slot on while we were looking at it.")
             return "the source was restored to an earlier state"
         return None
 
