@@ -100,9 +100,16 @@ class SqliteDatabase(Database):
 
 class PostgresDatabase(Database):
     def __init__(self, endpoint: Endpoint) -> None:
-        # The hook's own engine would drop the connection's extras, and with them sslmode.
+        def connect() -> object:
+            # The hook's own engine would drop the connection's extras, and with them sslmode.
+            connection = endpoint.connect()
+            # A server may be set to round, and a time that we have read would not find its row again.
+            connection.execute("SET extra_float_digits = 3")
+            connection.commit()
+            return connection
+
         self.engine = sa.create_engine(
-            "postgresql+psycopg://", creator=endpoint.connect, pool_pre_ping=True, hide_parameters=True
+            "postgresql+psycopg://", creator=connect, pool_pre_ping=True, hide_parameters=True
         )
 
     @contextmanager

@@ -81,3 +81,15 @@ def test_a_holder_that_was_replaced_can_write_nothing(world, ledger):
     with pytest.raises(Busy, match="taken over"):
         frozen.flush()
     assert "late" not in {event.kind for event in world.hook.events()}
+
+
+def test_a_changed_table_waits_until_its_last_change_is_marked_as_emitted(world, ledger):
+    name = world.subscribe().name
+    world.sync()
+    [first] = ledger.unemitted(name, 10)
+    world.sql("UPDATE t SET v = 2")
+    world.sync()
+    ledger.mark_emitted([first])
+    [second] = ledger.unemitted(name, 10)
+    ledger.mark_emitted([second])
+    assert ledger.unemitted(name, 10) == []

@@ -93,6 +93,7 @@ class PostgresDatabase(Database):
 
     def prepare_role(self):
         self.sql(f"ALTER DATABASE {self.database} OWNER TO {self.role}")
+        self._set_awkward_defaults()
 
     def connect(self):
         """Another superuser's connection, for the caller to close."""
@@ -171,10 +172,6 @@ class PostgresSource(PostgresDatabase, Source):
 
 
 class PostgresTarget(PostgresDatabase, Target):
-    def prepare_role(self):
-        super().prepare_role()
-        self._set_awkward_defaults()
-
     def read(self, table):
         kinds = [column.kind for column in self.describe(table)]
         return [
