@@ -6,6 +6,8 @@ import logging
 import math
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
 from airflow_ddl_provider.engine.context import Context, Item, contained
 from airflow_ddl_provider.engine.planning import Job
 from airflow_ddl_provider.engine.reading import Reader
@@ -153,7 +155,11 @@ def _stage(context: Context, record: Record, load: Load, number: int) -> RangeRe
             if (interruptions := interruptions + 1) > MAX_INTERRUPTIONS:
                 raise
             pieces.append((piece, True))
-    return RangeResult(context.target.stage(load.handle, load.layout, number, rows), rows.rows, tally)
+    # Else each thread's heap keeps the peak of reading and that of writing.
+    pa.default_memory_pool().release_unused()
+    receipt = context.target.stage(load.handle, load.layout, number, rows)
+    pa.default_memory_pool().release_unused()
+    return RangeResult(receipt, rows.rows, tally)
 
 
 def _as_loaded(context: Context, snapshot: Snapshot, record: Record, load: Load) -> Item | None:
