@@ -18,7 +18,7 @@ from airflow_ddl_provider.ledger.store import Ledger
 from airflow_ddl_provider.model.errors import Problem, Trouble
 from airflow_ddl_provider.model.layout import Lineage
 from airflow_ddl_provider.model.options import Wanted, resolve
-from airflow_ddl_provider.model.policy import DEFAULT_POLICY, Policy
+from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Capture, Subscription
 from airflow_ddl_provider.sources.base import Source
@@ -29,12 +29,12 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Settings:
-    policy: Policy = DEFAULT_POLICY
-    range_bytes: int = 128 << 20
-    backlog_max_keys: int = 5_000_000
-    lease_wait: float = 600
-    history: timedelta = timedelta(days=90)
-    snapshots: timedelta = timedelta(days=5)
+    policy: Policy
+    range_bytes: int
+    backlog_max_keys: int
+    lease_wait: float
+    history: timedelta
+    snapshots: timedelta
 
 
 @dataclass(frozen=True)
