@@ -42,7 +42,8 @@ class SqliteRules(Target):
         return _TYPES.get(type_.kind, _TYPES[Kind.TEXT])
 
     def promotes(self, old: Type, new: Type) -> bool:
-        return old.native == new.native or new.kind == Kind.TEXT
+        # A blob stays a blob in a column of text.
+        return old.native == new.native or (new.kind == Kind.TEXT and old.kind != Kind.BYTES)
 
     def sets_nullable(self, nullable: bool, fixed: bool) -> bool:
         # It takes a copy of the table, which would lose the defaults and checks of someone else's.
