@@ -39,6 +39,11 @@ def test_values_at_their_limits_arrive_and_one_that_cannot_is_named(world):
     assert "column d" in world.reason("t") and "does not fit" in world.reason("t")
 
 
+def test_a_column_that_stands_before_the_key_is_replaced(world):
+    settle(world, "CREATE TABLE t (a text, id int PRIMARY KEY); INSERT INTO t VALUES ('7', 1)")
+    settle(world, "ALTER TABLE t ALTER a TYPE int USING a::int")
+
+
 def test_a_value_that_the_target_rounds_in_silence_is_not_committed(world):
     world.target.sql("CREATE SCHEMA public; CREATE TABLE public.t (id int PRIMARY KEY, ts timestamp_s)")
     world.subscribe(existing="use")

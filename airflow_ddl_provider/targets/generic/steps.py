@@ -72,9 +72,12 @@ class Stepper:
     def _alter(self, before: Layout) -> None:
         reshape, say, place = self.reshape, self.say, self.reshape.after.place
         retyped_key = any(old.type.native != new.type.native for old, new in reshape.pairs if new.id in before.key)
-        if not reshape.fixed and (reshape.rekeyed or (retyped_key and not say.alters_keys)):
-            raise _NoStatement
         lasting = [old for old, new in reshape.pairs if old.field_id == new.field_id]
+        # Some engines index by position, and so cannot drop a column that stands before one of the key.
+        last_of_key = max((at for at, slot in enumerate(before.slots) if slot.id in before.key), default=0)
+        shifted_key = not {slot.id for slot in before.slots[:last_of_key]} <= {slot.id for slot in lasting}
+        if not reshape.fixed and (reshape.rekeyed or ((retyped_key or shifted_key) and not say.alters_keys)):
+            raise _NoStatement
         if not lasting or before.place.schema != place.schema:
             raise _NoStatement
         if before.place != place:
