@@ -2,11 +2,10 @@
 
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from itertools import count
 
 import psutil
@@ -63,7 +62,7 @@ def kill(process):
 
 def age_heartbeat(airflow):
     """Of the first range's first try, while that counts as running. A short time-out might hit living tasks too."""
-    with closing(sqlite3.connect(airflow.database, timeout=60)) as database, database:
+    with airflow.database.connect() as database:
         return database.execute(
             "UPDATE task_instance SET last_heartbeat_at = '2000-01-01 00:00:00.000000' "
             "WHERE map_index = 0 AND try_number = 1 AND state = 'running'"

@@ -23,7 +23,7 @@ from urllib.parse import quote
 import httpx
 import psutil
 
-from tests.support.servers import free_port
+from tests.support.servers import Servers, free_port
 
 PATIENCE = 400
 """Seconds. Only a failing test waits this long."""
@@ -48,7 +48,6 @@ class AirflowServer(ExitStack):
         super().__init__()
         self.home = Path(folder) / "airflow"
         self.dags = self.home / "dags"
-        self.database = self.home / "airflow.db"
         self.dags.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}{base_path}"
@@ -69,7 +68,6 @@ class AirflowServer(ExitStack):
                 "dagbag_import_timeout": PATIENCE,
                 "task_success_overtime": PATIENCE,
             },
-            "database": {"sql_alchemy_conn": f"sqlite:///{self.database}?timeout=60"},
             "api": {"host": "127.0.0.1", "port": self.port, "base_url": self.url, "workers": 1},
             "api_auth": {"jwt_secret": secrets.token_hex(32)},
             # A task's supervisor often lingers for one heartbeat interval after the task has ended.
@@ -99,6 +97,11 @@ class AirflowServer(ExitStack):
 
     def __enter__(self):
         with ExitStack() as stack:
+            # On SQLite the API server can block its event loop on a lock that another of its requests holds.
+            self.database = server = stack.enter_context(Servers()).postgres
+            self.environment["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"] = (
+                f"postgresql+psycopg://postgres:{server.password}@{server.host}:{server.port}/postgres"
+            )
             stack.callback(self._stop)
             self.command("db", "migrate")
             for arguments in self._components:
