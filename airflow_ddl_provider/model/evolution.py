@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from airflow_ddl_provider.model.column_types import ColumnTypes
 from airflow_ddl_provider.model.drift import Change, ChangeKind, pair_columns
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import (
@@ -104,6 +105,7 @@ class SchemaEvolver:
 
     def __post_init__(self) -> None:
         self.ids = count(self.before.last_id + 1 if self.before else 1)
+        self.types = ColumnTypes(self.table, self.resolved, self.capabilities)
         self.externally_managed = self.before is not None and self.resolved.existing == "use"
         self.replacing = self.before is not None and self.stamp is None and not self.externally_managed
         old = self.stamp.source if self.stamp else None
@@ -126,6 +128,7 @@ class SchemaEvolver:
             constraints=self.table.constraints,
             last_id=next(self.ids) - 1,
             partition=self._partition(by_source),
+            properties=self._properties(),
         )
         schema_update = SchemaUpdate(self.before, after, externally_managed=self.externally_managed)
         if schema_update.rekeyed and self.stamp:
@@ -171,6 +174,12 @@ class SchemaEvolver:
             fields = [f"{how}({self.table.column(id_).name})" for how, id_ in self.resolved.partition]
             self._note(f"the table is now to be partitioned by {', '.join(fields) or 'nothing'}")
         return partition
+
+    def _properties(self) -> tuple[tuple[str, str], ...]:
+        properties = tuple(sorted(self.resolved.properties.items()))
+        if self.before and properties != self.before.properties:
+            self._note("the table's properties have changed")
+        return properties
 
     def _surviving_columns(self) -> list[TargetColumn]:
         if self.before is None:
@@ -219,19 +228,6 @@ class SchemaEvolver:
     def _name(self, column: Column) -> str:
         return self.resolved.names.get(column.id, column.name)
 
-    def _natural(self, column: Column, existing: Type | None = None) -> Type:
-        if existing and self.capabilities.keeps(existing, column.type):
-            return existing
-        return self.capabilities.map_type(column.type, column.id in self.table.key)
-
-    def _type(self, column: Column, existing: Type | None = None) -> Type:
-        if chosen := self.resolved.types.get(column.id):
-            held = self.capabilities.map_chosen_type(chosen, column.id in self.table.key)
-            # A scale on a text type asks for money's amounts, in place of its text with a currency sign.
-            as_amounts = column.type.native == "money" and chosen.kind == Kind.DECIMAL and held.kind == Kind.TEXT
-            return replace(held, scale=chosen.scale or 0) if as_amounts else held
-        return self._natural(column, existing)
-
     def _nullable(self, column: Column) -> bool:
         # Under unfit="null" or "truncate" any value may have to become NULL.
         return column.id not in self.table.key and (column.nullable or self.policy.unfit != "error")
@@ -259,7 +255,7 @@ class SchemaEvolver:
             if new.nullable != target_column.nullable and was.nullable == column.nullable and not self._key_changed():
                 self._note(f"column {new.name} is now to be {'nullable' if new.nullable else 'NOT NULL'}")
         if not self.externally_managed and (column.id in self.resolved.types or not self._ignores("modify")):
-            new = replace(new, type=self._type(column, target_column.type))
+            new = replace(new, type=self.types.of(column, target_column.type))
         if not widens(was.type, column.type):
             self.outcome.rereads.append(f"the values of {column.name} may have changed with its type")
         if new.type == target_column.type:
@@ -271,7 +267,7 @@ class SchemaEvolver:
                 f"the target cannot promote {new.name} from {target_column.type} to {new.type}"
             )
             return replace(new, field_id=next(self.ids))
-        if target_column.type != self._natural(was) or new.type != self._natural(column):
+        if target_column.type != self.types.natural(was) or new.type != self.types.natural(column):
             self.outcome.rereads.append(f"the values of {new.name} must be converted afresh")
         return new
 
@@ -302,7 +298,7 @@ class SchemaEvolver:
         if self.before and self._ignores("add") and not (let_in or lost or column.id in self.table.key):
             return
         id_ = next(self.ids)
-        target_column = TargetColumn(id_, id_, name, self._type(column), True, column.comment, column.id)
+        target_column = TargetColumn(id_, id_, name, self.types.of(column), True, column.comment, column.id)
         nullable = self._nullable(column)
         columns.append(
             self._with_nullable(target_column, nullable) if self.before else replace(target_column, nullable=nullable)
@@ -310,7 +306,7 @@ class SchemaEvolver:
         if was is not None and not lost:
             self._note(f"column {column.name} is now included")
         plain = column.initial_default is None or (
-            columns[-1].type == self._natural(column) and column.initial_default not in _SPECIAL_VALUES
+            columns[-1].type == self.types.natural(column) and column.initial_default not in _SPECIAL_VALUES
         )
         if was is not None or not column.initial_default_known or not plain:
             self.outcome.rereads.append(f"old rows need their values of {column.name}")

@@ -22,7 +22,7 @@ def _keys(same: str, **renamed: str) -> dict[str, str]:
 STORED_KEYS = {
     "Stamp": _keys(
         "subscription table_uid token parent batch source layout excluded version loaded_version format lossy"
-        " database deployment checksum unfinished",
+        " database deployment checksum unfinished synced_at",
         bindings="lineage",
         backup_tables="asides",
         applied_statements="spent",
@@ -34,9 +34,11 @@ STORED_KEYS = {
         initial_default_known="fill_known",
     ),
     "Type": _keys("kind size scale padded dialect native"),
-    "TableLayout": _keys("key comment constraints last_id partition key_name", identifier="place", columns="slots"),
+    "TableLayout": _keys(
+        "key comment constraints last_id partition key_name properties", identifier="place", columns="slots"
+    ),
     "TableIdentifier": _keys("schema name"),
-    "TargetColumn": _keys("id field_id name type nullable comment source foreign"),
+    "TargetColumn": _keys("id field_id name type nullable comment source foreign sync"),
     "Partition": _keys("transform", column_id="slot"),
     "OptionBindings": _keys("options pinned excluded_by suspects later inherited excluded_as"),
     "RangeResult": _keys("receipt rows tally cause remedy"),

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import Enum, auto
-from typing import Annotated, Protocol
+from typing import Annotated, Literal, Protocol
 
 from pydantic import AfterValidator
 
@@ -33,6 +34,12 @@ class Role(Enum):
     """They were copied from a source column that has since been dropped."""
     USER = auto()
     """Someone else added the column to the target, and fills it."""
+    SYNC = auto()
+    """We fill it, to tell when the row changed or was deleted."""
+
+
+SyncKind = Literal["synced_at", "deleted_at", "deleted_flag"]
+"""The kinds of sync column, each named as the option that asks for it."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +57,12 @@ class TargetColumn:
     """The id of the source column that it copies, if it is replicated."""
     foreign: bool = False
     """With `source`, this is how `role` is stored. Only `evolution` sets the two; everything else reads `role`."""
+    sync: SyncKind | None = None
 
     @property
     def role(self) -> Role:
+        if self.sync:
+            return Role.SYNC
         if self.source is not None:
             return Role.REPLICATED
         return Role.USER if self.foreign else Role.KEPT
@@ -81,6 +91,8 @@ class TableLayout:
     partition: tuple[Partition, ...] = ()
     key_name: str | None = field(default=None, compare=False)
     """The name of the primary key's constraint, where the target has one."""
+    properties: tuple[tuple[str, str], ...] = ()
+    """The Iceberg table properties that the options ask for, sorted by name."""
 
     def column(self, id_: int) -> TargetColumn:
         return next(column for column in self.columns if column.id == id_)
@@ -100,6 +112,14 @@ class TableLayout:
     def replicated(self) -> list[TargetColumn]:
         """The columns that take their values from the source."""
         return self.having(Role.REPLICATED)
+
+    def sync_column(self, kind: SyncKind) -> TargetColumn | None:
+        return next((column for column in self.columns if column.sync == kind), None)
+
+    @property
+    def soft_deletes(self) -> bool:
+        """Whether a row that the source deletes stays in the table, marked."""
+        return any(column.sync in ("deleted_at", "deleted_flag") for column in self.columns)
 
     @property
     def target_only(self) -> list[TargetColumn]:
@@ -166,6 +186,8 @@ class Stamp:
     """The checksum of the table's rows, if the commit had them all."""
     unfinished: bool = False
     """Whether a target stored it in the middle of a change. The next cycle must look at the table."""
+    synced_at: datetime | None = None
+    """The time that this commit, or else the last one before it, wrote into the sync columns."""
 
 
 @dataclass(frozen=True)

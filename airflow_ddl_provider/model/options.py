@@ -5,10 +5,11 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import get_args
 
 from airflow_ddl_provider.model.drift import pair_columns
 from airflow_ddl_provider.model.errors import TableError
-from airflow_ddl_provider.model.layout import OptionBindings, Role, TableLayout
+from airflow_ddl_provider.model.layout import OptionBindings, Role, SyncKind, TableLayout
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
 from airflow_ddl_provider.model.subscription import Capture, Subscription, TableOptions, matching
@@ -38,6 +39,8 @@ class ResolvedOptions:
     """Transforms, each with its column."""
     absent: frozenset[str] = frozenset()
     """Excluded names that no column of the source has now."""
+    sync_columns: dict[SyncKind, str] = field(default_factory=dict)
+    properties: dict[str, str] = field(default_factory=dict)
 
     def storable(self, table: Table) -> Table:
         """Returns the table without the initial defaults of excluded columns, which the ledger must not hold."""
@@ -152,6 +155,8 @@ def resolve(
         existing=subscription.existing,
         policy=options.policy.over(subscription.policy),
         partition=tuple((transform, ids[name]) for transform, name in options.partitions if name in ids),
+        sync_columns={kind: name for kind in get_args(SyncKind) if (name := getattr(options, kind))},
+        properties=options.properties,
     )
     if (problem := _problem(table, options, resolved, bindings.pinned)) is None:
         return resolved

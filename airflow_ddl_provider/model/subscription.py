@@ -86,6 +86,10 @@ class TableOptions(BaseModel):
     types: dict[Name, Annotated[str, AfterValidator(_type)]] = Field(default_factory=dict)
     partition_by: tuple[Annotated[Name, AfterValidator(_partition)], ...] = ()
     capture: Capture | None = None
+    synced_at: Name | None = None
+    deleted_at: Name | None = None
+    deleted_flag: Name | None = None
+    properties: dict[Name, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -109,6 +113,7 @@ class TableOptions(BaseModel):
             "exclude_columns": tuple(dict.fromkeys([*older.exclude_columns, *self.exclude_columns])),
             "policy": self.policy.over(older.policy),
             "column_names": older.column_names | self.column_names,
+            "properties": older.properties | self.properties,
             "types": older.types | self.types,
             "partition_by": self.partition_by or older.partition_by,
         }
@@ -144,6 +149,9 @@ class Subscription(BaseModel):
     schema_archive_dir: Path | None = None
     max_lag: Annotated[timedelta, Field(gt=timedelta(0))] = timedelta(hours=1)
     max_parallel_reads: PositiveInt = 4
+    type_map: dict[Name, Annotated[str, AfterValidator(_type)]] = Field(default_factory=dict)
+    read_conn_id: Name | None = None
+    load_window: Name | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -74,6 +74,13 @@ class Write:
     """One commit to one table. Batches are encoded, and their columns are named by `TargetColumn.label`.
 
     In every operation, a column that only the target has keeps its value in the rows whose key stays.
+
+    The target fills the sync columns, with the time in `stamp.synced_at`. A row that is inserted, or whose replicated
+    values differ, takes that time in `synced_at`. With soft deletes, a row that the operation would delete stays: it
+    takes the time in `synced_at` and `deleted_at`, and true in `deleted_flag`, unless it is marked already. A marked
+    row whose key returns is unmarked, and takes the time in `synced_at`. A live row has NULL and false.
+
+    The order is: `drop_deleted`, the schema update, `restored`, `removed`, the operation, `touch_all`.
     """
 
     found: InspectedTable | None
@@ -84,9 +91,20 @@ class Write:
     scrub: bool = False
     """Leave no value of a removed column in the files that the table now has."""
     count: int | None = None
-    """How many rows there must be afterwards. If there are not, the commit fails with ReloadNeeded."""
+    """How many live rows there must be afterwards. If there are not, the commit fails with ReloadNeeded."""
     optional: bool = False
     """Commit nothing, not even the stamp, if no row differs."""
+    drop_deleted: bool = False
+    """Delete for good the rows that `schema_update.before` has marked as deleted."""
+    restored: Spool = field(default_factory=Spool)
+    """Whole rows, with every column of the new layout, to insert or to write over those of the same key as they are.
+
+    They carry what no source has, such as soft-deleted rows, over a change that the target cannot make in place.
+    """
+    removed: Spool = field(default_factory=Spool)
+    """Keys to delete for good, even with soft deletes. The operation has no row with any of them."""
+    touch_all: bool = False
+    """Give every row, deleted or not, the commit's time in `synced_at`."""
 
     @property
     def patch(self) -> Patch:
@@ -166,7 +184,8 @@ class Target(TargetCapabilities, ABC):
         return True
 
     def refuses(self, layout: TableLayout) -> str | None:
-        return "partition_by is for Iceberg targets only. Leave it out." if layout.partition else None
+        option = "partition_by" if layout.partition else "properties" if layout.properties else None
+        return f"{option} is for Iceberg targets only. Leave it out." if option else None
 
     def identity(self) -> str | None:
         """Equals `Source.identity` where the two are one database. None if that cannot be told."""
@@ -178,6 +197,10 @@ class Target(TargetCapabilities, ABC):
     @abstractmethod
     def encode(self, texts: pa.Array, type_: Type) -> Converted:
         """Converts a column of text (see `rows.values`) to the form that this target writes for one of its types."""
+
+    def decode(self, values: pa.Array, type_: Type) -> pa.Array:
+        """Converts a column that `read` gave back to text, so that `encode` would give the same values again."""
+        return values
 
     @abstractmethod
     def inspect(self, identifier: TableIdentifier) -> InspectedTable | None: ...
@@ -202,7 +225,7 @@ class Target(TargetCapabilities, ABC):
 
     @abstractmethod
     def read(self, layout: TableLayout, columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
-        """Yields these columns of every row, encoded."""
+        """Yields these columns of every row, encoded. Soft-deleted rows are among them."""
 
     @abstractmethod
     def begin_load(self, load_id: str, schema_update: SchemaUpdate) -> str:
