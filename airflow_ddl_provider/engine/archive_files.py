@@ -11,7 +11,7 @@ from airflow_ddl_provider.model.archive import ArchiveFile
 from airflow_ddl_provider.model.layout import OptionBindings
 from airflow_ddl_provider.model.options import options_of
 from airflow_ddl_provider.model.schema import Table
-from airflow_ddl_provider.model.subscription import Subscription
+from airflow_ddl_provider.model.subscription import Subscription, filled
 
 
 class ArchiveFiles:
@@ -26,5 +26,5 @@ class ArchiveFiles:
         earlier = [name for name in reversed(record.former_names) if name not in self.tables] if record else []
         former = [replace(table, schema=name.partition(".")[0], name=name.partition(".")[2]) for name in earlier]
         options = options_of(self.subscription, table.full_name, record.bindings if record else OptionBindings())
-        aliases = [options.target_name] if options.target_name else []
+        aliases = [filled(options.target_name, table)] if options.target_name else []
         return self.archive.archive_file(table, former, aliases)

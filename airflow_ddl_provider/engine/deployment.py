@@ -87,9 +87,9 @@ def report_stray_slots(session: LedgerSession, change_log: RetainedLog) -> None:
 
 def _schemas(context: Context, session: LedgerSession) -> list[str]:
     """Returns the target schemas in which a new ledger would look for the marker."""
-    if (schema := context.subscription.target_schema) is not None:
+    if (schema := context.subscription.only_schema) is not None:
         return [context.target.identifier(schema, "").schema]
-    seen = {record.seen.schema for record in session.records.values() if record.seen and not record.hidden}
+    seen = {context.subscription.schema_for(r.seen) for r in session.records.values() if r.seen and not r.hidden}
     return sorted({context.target.identifier(name, "").schema for name in seen}) or stamps.target_schemas(context)
 
 

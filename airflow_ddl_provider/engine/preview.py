@@ -80,7 +80,7 @@ def _as_read(tracked: TrackedTable) -> Table:
 def check(context: Context) -> list[Problem]:
     """Returns everything that is missing, as far as it can be found without writing."""
     problems: list[Problem] = []
-    schemas = [context.subscription.target_schema] if context.subscription.target_schema else []
+    schemas = [context.subscription.only_schema] if context.subscription.only_schema else []
     try:
         session = context.ledger.preview(context.subscription.name)
         with observe(context, session) as observation:

@@ -21,8 +21,8 @@ _STRANGE = "the target table's stamp is not the one that the ledger knows, so on
 def target_schemas(context: Context) -> list[str]:
     subscription = context.subscription
     with context.source.snapshot() as snapshot:
-        matched = {table.schema for table in snapshot.listing() if is_matched(subscription, table)}
-    schemas = [subscription.target_schema] if subscription.target_schema else matched
+        matched = {subscription.schema_for(table) for table in snapshot.listing() if is_matched(subscription, table)}
+    schemas = [subscription.only_schema] if subscription.only_schema else matched
     return sorted({context.target.identifier(schema, "").schema for schema in schemas})
 
 

@@ -87,7 +87,7 @@ def _probe_target(context: Context) -> None:
     """Raises if the target is down. A cycle that has no table to look at would not notice."""
     records = map(context.ledger.record, context.ledger.statuses(context.subscription.name))
     if seen := next((record.seen for record in records if record and record.seen), None):
-        schema = context.target.identifier(context.subscription.target_schema or seen.schema, "").schema
+        schema = context.target.identifier(context.subscription.schema_for(seen), "").schema
         try:
             context.target.read_marker(schema, context.subscription.name)
         except Unreachable:

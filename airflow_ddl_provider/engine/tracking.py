@@ -8,6 +8,7 @@ from dataclasses import replace
 from airflow_ddl_provider.engine import limits, name_conflicts
 from airflow_ddl_provider.engine.archive_files import ArchiveFiles
 from airflow_ddl_provider.engine.context import Context, TrackedTable
+from airflow_ddl_provider.engine.patterns import check_patterns
 from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model import exclusions, identity, partitions
@@ -254,6 +255,7 @@ class Tracker:
         patterns = [
             pattern for pattern in subscription.exclude if not any(matching(name, [pattern]) for name in listed)
         ]
+        tables = check_patterns(subscription, self.session, tables)
         return [self._guarded(tracked, columns, patterns) for tracked in tables]
 
     def _guarded(self, tracked: TrackedTable, columns: dict[str, str], patterns: Sequence[str]) -> TrackedTable:

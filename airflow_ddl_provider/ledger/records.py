@@ -167,6 +167,8 @@ class SubscriptionHeader:
     marked_schemas: tuple[str, ...] = ()
     """The target's schemas that hold the marker."""
     outage: Outage | None = None
+    idle_patterns: tuple[str, ...] = ()
+    """The patterns in `overrides` of which an event has said that they match no table."""
 
 
 @dataclass

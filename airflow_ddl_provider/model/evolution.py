@@ -159,7 +159,9 @@ class SchemaEvolver:
         identifier = self.capabilities.identifier(self.resolved.schema, self.resolved.name)
         if self.before is None or self.stamp is None:
             return identifier
-        if (self.externally_managed or self._ignores("rename")) and not self.resolved.named:
+        if (self.externally_managed or self._ignores("rename")) and self.resolved.allows_name(
+            self.before.identifier.name
+        ):
             identifier = replace(identifier, name=self.before.identifier.name)
         if identifier != self.before.identifier and self.stamp.source.full_name == self.table.full_name:
             self._note(f"the target table is now to be {identifier}")

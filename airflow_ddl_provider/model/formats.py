@@ -77,7 +77,8 @@ STORED_KEYS = {
     "Verification": _keys("table rows differing keys repaired skipped fault behind caught_up repair_failure"),
     "Accepted": _keys("actor at state cause next_step marked"),
     "SubscriptionHeader": _keys(
-        "definition position last_batch cycled_at retained_bytes one_database deployment marked_schemas outage",
+        "definition position last_batch cycled_at retained_bytes one_database deployment marked_schemas outage"
+        " idle_patterns",
         searched="surveyed",
         last_sampled="patrolled",
         orphaned_staging="litter",

@@ -16,15 +16,29 @@ Origin = tuple[Table | None, OptionBindings]
 
 
 def origin_of(table: Table, own: Origin, namesake: Origin, listed: Collection[str]) -> Origin:
-    """Returns the table's `own` origin. A table with no options takes those of the `namesake` whose name it took.
+    """Returns the table's `own` origin. With no entry of its own, it takes the options of its `namesake`.
 
     It takes the namesake's exclusion too, unless it has one itself or the namesake's id is still `listed`.
     """
     bindings, (replaced, theirs) = own[1], namesake
-    if replaced is None or replaced.id == table.id or bindings.options or bindings.inherited:
+    if replaced is None or replaced.id == table.id or not all(map(is_wildcard, bindings.entries)) or bindings.inherited:
         return own
     whose = bindings if bindings.excluded_by or bindings.excluded_as or replaced.id in listed else theirs
-    return replaced, replace(theirs, excluded_by=whose.excluded_by, excluded_as=whose.excluded_as)
+    taken = replace(theirs, excluded_by=whose.excluded_by, excluded_as=whose.excluded_as)
+    return _with_patterns((replaced, taken), own[0], bindings) if own[0] and bindings.entries else (replaced, taken)
+
+
+def _with_patterns(namesake: tuple[Table, OptionBindings], seen: Table, own: OptionBindings) -> Origin:
+    """Adds what patterns have bound to a table and its columns to the origin of the table whose name it took."""
+    replaced, theirs = namesake
+    pinned, by_name = dict(theirs.pinned), {column.name: column for column in replaced.columns}
+    for name, ids in own.pinned.items():
+        # Columns of two tables are paired by name, so the old table gets a stand-in for each that it lacks.
+        twins = [by_name.setdefault(c.name, replace(c, id=f"{seen.id}.{c.id}")) for c in seen.columns if c.id in ids]
+        pinned[name] = tuple(dict.fromkeys([*pinned.get(name, ()), *(twin.id for twin in twins)]))
+    first, *later = dict.fromkeys([*own.entries, *theirs.entries])
+    bindings = replace(theirs, options=first, later=tuple(later), pinned=pinned)
+    return replace(replaced, columns=tuple(by_name.values())), bindings
 
 
 def possible_renames(wanted: Mapping[str, str], names: Iterable[str]) -> Iterator[tuple[str, str]]:
@@ -61,7 +75,7 @@ def unmatched_names(
     followed = {key for each in bindings for key in (*each.entries, *each.inherited)}.union(listed, known)
     unknown = sorted(set(subscription.tables) - set(known))
     fields = {pattern: "tables" for pattern in unknown if not any(matching(name, [pattern]) for name in known)}
-    fields |= {key: "overrides" for key in subscription.overrides if key not in followed}
+    fields |= {key: "overrides" for key in subscription.overrides if key not in followed and not is_wildcard(key)}
     schemas = ", ".join(sorted({table.schema for table in listing})[:10]) or "none"
     return {
         name: TableError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import get_args
 
 from airflow_ddl_provider.model.drift import pair_columns
@@ -12,7 +13,7 @@ from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import OptionBindings, Role, SyncKind, TableLayout
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
-from airflow_ddl_provider.model.subscription import Capture, Subscription, TableOptions, matching
+from airflow_ddl_provider.model.subscription import Capture, Subscription, TableOptions, filled, is_wildcard, matching
 from airflow_ddl_provider.model.types import Type, parse_type
 
 HIDES_COLUMNS = "hides_columns"
@@ -25,8 +26,8 @@ class ResolvedOptions:
 
     schema: str
     name: str
-    named: bool = False
-    """`name` is the user's choice, not the source's."""
+    template: str = "{table}"
+    """The `target_name` that gave `name`."""
     excluded: frozenset[str] = frozenset()
     names: dict[str, str] = field(default_factory=dict)
     types: dict[str, Type] = field(default_factory=dict)
@@ -41,6 +42,10 @@ class ResolvedOptions:
     """Excluded names that no column of the source has now."""
     sync_columns: dict[SyncKind, str] = field(default_factory=dict)
     properties: dict[str, str] = field(default_factory=dict)
+
+    def allows_name(self, name: str) -> bool:
+        """Returns whether a copy may keep this name, which `target_name` gives for some name of the source table."""
+        return matching(name.casefold(), [self.template.format(schema="*", table="*").casefold()]) is not None
 
     def storable(self, table: Table) -> Table:
         """Returns the table without the initial defaults of excluded columns, which the ledger must not hold."""
@@ -67,19 +72,27 @@ def is_matched(subscription: Subscription, table: Table) -> bool:
 
 
 def _entries(subscription: Subscription, name: str, bindings: OptionBindings) -> list[str]:
-    """Returns the keys in `overrides` of the names that a table has had, with that of its present name last."""
-    return [key for key in (*(key for key in bindings.entries if key != name), name) if key in subscription.overrides]
+    """Returns the keys in `overrides` that match a name which the table has or had. Each wins over those before it."""
+    earlier = [key for key in bindings.entries if key in subscription.overrides and not matching(name, [key])]
+    present = [key for key in subscription.overrides if matching(name, [key])]
+    return sorted([*earlier, *present], key=lambda key: not is_wildcard(key))
 
 
 def options_of(subscription: Subscription, name: str, bindings: OptionBindings) -> TableOptions:
-    overrides, options = subscription.overrides, _NO_OPTIONS
-    if inherited := [
-        column for key in bindings.inherited if key in overrides for column in overrides[key].exclude_columns
-    ]:
-        options = TableOptions(exclude_columns=tuple(inherited))
+    """Returns a table's options, merged from every entry of `overrides` that applies to it."""
+    overrides = subscription.overrides
+    layers = [overrides[key].protections for key in bindings.inherited if key in overrides]
     for key in _entries(subscription, name, bindings):
-        options = overrides[key] if options is _NO_OPTIONS else overrides[key].over(options)
-    return options
+        layers.append(overrides[key].lasting if is_wildcard(key) and not matching(name, [key]) else overrides[key])
+    return reduce(lambda older, newer: newer.over(older), layers) if layers else _NO_OPTIONS
+
+
+def _required_columns(subscription: Subscription, name: str, bindings: OptionBindings) -> set[str]:
+    """Returns the columns that this very table must have. Those under a pattern need only be in some table."""
+    overrides = subscription.overrides
+    entries = [overrides[key] for key in _entries(subscription, name, bindings) if not is_wildcard(key)]
+    entries += [overrides[key].protections for key in bindings.inherited if key in overrides and not is_wildcard(key)]
+    return {column for options in entries for column in options.columns}
 
 
 def trace(
@@ -142,10 +155,14 @@ def resolve(
     options = options_of(subscription, table.full_name, bindings)
     excluded = frozenset(column.id for column in hidden_columns(subscription, table, bindings))
     ids = {name: pinned[0] for name, pinned in bindings.pinned.items() if pinned}
+    template = options.target_name or "{table}"
+    required = _required_columns(subscription, table.full_name, bindings)
+    if any(name not in bindings.pinned and name not in required for name in options.key or ()):
+        options = options.model_copy(update={"key": None})
     resolved = ResolvedOptions(
-        schema=subscription.target_schema or table.schema,
-        name=options.target_name or table.name,
-        named=options.target_name is not None,
+        schema=subscription.schema_for(table),
+        name=filled(template, table),
+        template=template,
         excluded=excluded,
         absent=frozenset(options.exclude_columns) - ids.keys(),
         names={ids[name]: new for name, new in options.column_names.items() if name in ids},
@@ -158,7 +175,7 @@ def resolve(
         sync_columns={kind: name for kind in get_args(SyncKind) if (name := getattr(options, kind))},
         properties=options.properties,
     )
-    if (problem := _problem(table, options, resolved, bindings.pinned)) is None:
+    if (problem := _problem(table, options, resolved, bindings.pinned, required)) is None:
         return resolved
     key = [column.name for column in table.columns if column.id in last_key and column.id not in excluded]
     misspelt = any(suggestion(name, key) for name in options.exclude_columns if name not in bindings.pinned)
@@ -167,10 +184,10 @@ def resolve(
 
 
 def _problem(
-    table: Table, options: TableOptions, resolved: ResolvedOptions, pinned: Mapping[str, object]
+    table: Table, options: TableOptions, resolved: ResolvedOptions, pinned: Mapping[str, object], required: set[str]
 ) -> TableError | None:
     for name in options.columns:
-        if name not in pinned or (name in (options.key or ()) and not pinned[name]):
+        if (name in required and name not in pinned) or (name in (options.key or ()) and not pinned.get(name)):
             hint = suggestion(name, (column.name for column in table.columns))
             if table.facts.get(HIDES_COLUMNS):
                 copied = (column.name for column in table.columns if column.id not in resolved.excluded)

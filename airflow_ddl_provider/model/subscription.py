@@ -7,11 +7,14 @@ from collections.abc import Iterable
 from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from string import Formatter
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
+from airflow_ddl_provider.model.layout import SyncKind
 from airflow_ddl_provider.model.policy import Policy
+from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.types import parse_type
 
 
@@ -36,10 +39,19 @@ def _pattern(text: str) -> str:
     return text
 
 
-def _table_name(text: str) -> str:
-    if is_wildcard(text):
-        raise ValueError(f"{text!r} must name one table, with no wildcard")
-    return _pattern(text)
+def _template(text: str) -> str:
+    if re.search("[{}]", re.sub(r"\{\{|\}\}|\{(schema|table)\}", "", text)):
+        raise ValueError(f"{text!r} has an unknown placeholder; use {{schema}} and {{table}}, or double a plain brace")
+    return text
+
+
+def filled(template: str, table: Table) -> str:
+    """Returns `target_schema` or `target_name` with the source table's schema and name in its placeholders."""
+    return template.format(schema=table.schema, table=table.name)
+
+
+def _has_placeholder(template: str | None) -> bool:
+    return any(name for _, name, _, _ in Formatter().parse(template or ""))
 
 
 def _type(text: str) -> str:
@@ -70,6 +82,7 @@ def _partition(text: str) -> str:
 
 Name = Annotated[str, Field(min_length=1)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
+Template = Annotated[Name, AfterValidator(_template)]
 Capture = Literal["log", "compare"]
 
 
@@ -80,7 +93,7 @@ class TableOptions(BaseModel):
 
     exclude_columns: tuple[Name, ...] = ()
     policy: Policy = Policy()
-    target_name: Name | None = None
+    target_name: Template | None = None
     column_names: dict[Name, Name] = Field(default_factory=dict)
     key: tuple[Name, ...] | None = None
     types: dict[Name, Annotated[str, AfterValidator(_type)]] = Field(default_factory=dict)
@@ -101,6 +114,11 @@ class TableOptions(BaseModel):
             raise ValueError("column_names gives two columns the same name")
         if both := set(self.exclude_columns) & {column for _, column in self.partitions}:
             raise ValueError(f"partition_by and exclude_columns both name {', '.join(sorted(both))}")
+        sync_names = [name.casefold() for name in (self.synced_at, self.deleted_at, self.deleted_flag) if name]
+        if len(set(sync_names)) != len(sync_names):
+            raise ValueError("synced_at, deleted_at and deleted_flag must each have a name of their own")
+        if self.key == () and (self.deleted_at or self.deleted_flag):
+            raise ValueError("deleted_at and deleted_flag need a key to find a row by; leave them or key=[] out")
         # Iceberg takes one transform of time for a column.
         kinds = [("time" if how in ("year", "month", "day", "hour") else how, name) for how, name in self.partitions]
         if len(set(kinds)) != len(kinds):
@@ -120,6 +138,20 @@ class TableOptions(BaseModel):
         return older.model_copy(update={name: value for name, value in self if value is not None} | merged)
 
     @property
+    def protections(self) -> TableOptions:
+        """Returns only the options that keep values out of the copy."""
+        return _NO_OPTIONS.model_copy(update={"exclude_columns": self.exclude_columns})
+
+    @property
+    def protects(self) -> bool:
+        return bool(self.exclude_columns)
+
+    @property
+    def lasting(self) -> TableOptions:
+        """Returns only the options that a table keeps when a rename takes it out of their pattern."""
+        return self.protections.model_copy(update={kind: getattr(self, kind) for kind in get_args(SyncKind)})
+
+    @property
     def partitions(self) -> list[tuple[str, str]]:
         return [parse_partition(text) for text in self.partition_by]
 
@@ -128,6 +160,9 @@ class TableOptions(BaseModel):
         """Returns every source column that these options name."""
         named = [*self.exclude_columns, *self.column_names, *(self.key or ()), *self.types]
         return list(dict.fromkeys([*named, *(column for _, column in self.partitions)]))
+
+
+_NO_OPTIONS = TableOptions()
 
 
 class Subscription(BaseModel):
@@ -140,9 +175,9 @@ class Subscription(BaseModel):
     target_conn_id: Name
     tables: tuple[Pattern, ...]
     exclude: tuple[Pattern, ...] = ()
-    target_schema: Name | None = None
+    target_schema: Template | None = None
     policy: Policy = Policy()
-    overrides: dict[Annotated[str, AfterValidator(_table_name)], TableOptions] = Field(default_factory=dict)
+    overrides: dict[Pattern, TableOptions] = Field(default_factory=dict)
     capture: Capture | None = None
     publication: Name | None = None
     existing: Literal["error", "use", "replace"] = "error"
@@ -157,11 +192,24 @@ class Subscription(BaseModel):
     def _consistent(self) -> Self:
         if not self.tables:
             raise ValueError("tables must have at least one name or pattern")
-        if self.source_conn_id == self.target_conn_id and not self.target_schema:
+        if self.source_conn_id == self.target_conn_id and self.target_schema in (None, "{schema}"):
             raise ValueError("source_conn_id and target_conn_id are the same, so target_schema must be given")
+        for key, options in self.overrides.items():
+            one_name = options.target_name and not _has_placeholder(options.target_name)
+            if is_wildcard(key) and one_name and not _has_placeholder(self.target_schema):
+                raise ValueError(f"overrides gives every table of {key} one target_name; put {{table}} into it")
         if self.publication and self.capture == "compare":
             raise ValueError("publication is for reading the log, which capture='compare' does not do")
         return self
+
+    @property
+    def only_schema(self) -> str | None:
+        """Returns the schema of every copy, if `target_schema` has no placeholder."""
+        return self.target_schema.format() if self.target_schema and not _has_placeholder(self.target_schema) else None
+
+    def schema_for(self, table: Table) -> str:
+        """Returns the schema that this source table's copy is to be in."""
+        return filled(self.target_schema or "{schema}", table)
 
     def __str__(self) -> str:
         # Airflow stores this with a mapped task, and makes a new version of the DAG whenever it differs.

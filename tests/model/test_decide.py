@@ -56,7 +56,7 @@ def subscription(**fields):
         (subscription, {"tables": "public.*"}),
         (subscription, {"tables": ["orders"]}),
         (subscription, {"exclude": ["tmp_*"]}),
-        (subscription, {"overrides": {"public.*": TableOptions()}}),
+        (subscription, {"overrides": {"users": TableOptions()}}),
         (subscription, {"target_conn_id": "a"}),
         (subscription, {"existing": "keep"}),
         (subscription, {"max_lag": 0}),

@@ -104,7 +104,7 @@ class Db2Snapshot(ScanningSnapshot, LogSnapshot):
     def _witness(self, table: Table) -> list[dict[str, str | None]] | str:
         """Returns the first keys, or the first row's digest if keys cannot be looked up or might be excluded."""
         overrides = self.source.subscription.overrides.values()
-        if table.keys_logged and not any(options.key is not None and options.exclude_columns for options in overrides):
+        if table.keys_logged and not (any(o.key is not None for o in overrides) and any(o.protects for o in overrides)):
             key = table.key_columns
             rest = f"{name_of(table)} T ORDER BY {_names(key)} FETCH FIRST {WITNESSES} ROWS ONLY"
             return [dict(zip(table.key, row, strict=True)) for row in self._keys(key, rest)]

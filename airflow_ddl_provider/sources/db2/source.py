@@ -10,6 +10,8 @@ import sqlalchemy as sa
 
 from airflow_ddl_provider.drivers import Endpoint, db2, generic
 from airflow_ddl_provider.model.errors import Problem, SetupError
+from airflow_ddl_provider.model.layout import OptionBindings
+from airflow_ddl_provider.model.options import options_of
 from airflow_ddl_provider.model.schema import Column, ResyncReason, Table
 from airflow_ddl_provider.model.subscription import Subscription
 from airflow_ddl_provider.sources.base import ChangeLog, LogPosition, Resync
@@ -90,8 +92,8 @@ class Db2Source(ScanningSource):
         return problems
 
     def _capture_problems(self, table: Table) -> list[Problem]:
-        options = self.subscription.overrides.get(table.full_name)
-        if ((options and options.capture) or self.subscription.capture) == "compare":
+        options = options_of(self.subscription, table.full_name, OptionBindings())
+        if (options.capture or self.subscription.capture) == "compare":
             return []
         if remedy := table.facts.get("remedy"):
             return [Problem(f"{table.full_name} is {table.unlogged}.", f"{remedy} or set capture='compare' for it.")]
