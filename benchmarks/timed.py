@@ -3,6 +3,7 @@
 The peers' work runs under their own interpreter, so nothing here may import the product or the tests at the top.
 """
 
+import gc
 import json
 import logging
 import sys
@@ -72,6 +73,8 @@ def scan(catalog, name):
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     work = globals()[sys.argv[1]](**json.load(sys.stdin))
+    # The imports leave a full collection owing, of about 0.1 s, which would fall into some timings and not others.
+    gc.collect()
     started = time.perf_counter()
     work()
     seconds = time.perf_counter() - started
