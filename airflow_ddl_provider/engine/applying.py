@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from airflow_ddl_provider.engine import loads, stamps
 from airflow_ddl_provider.engine.context import Context
@@ -17,7 +18,8 @@ from airflow_ddl_provider.model.errors import ReloadNeeded, TableError
 from airflow_ddl_provider.model.layout import Role, Stamp
 from airflow_ddl_provider.model.plan import Action
 from airflow_ddl_provider.model.schema import ResyncReason
-from airflow_ddl_provider.model.states import SYSTEM, Severity, State
+from airflow_ddl_provider.model.states import SYSTEM, Severity, State, now
+from airflow_ddl_provider.model.sync_columns import commit_time
 from airflow_ddl_provider.rows.checksum import Checksum
 from airflow_ddl_provider.sources.base import Bound, Size, Snapshot
 from airflow_ddl_provider.targets.base import Patch, Publish, Replace, Staged, Write, Written
@@ -88,7 +90,10 @@ def _read(
     record, plan, table = planned.record, planned.plan, planned.tracked.table
     assert plan.schema_update is not None
     stamp = replace(
-        _next_stamp(session, planned), database=context.source_identity, deployment=session.header.deployment
+        _next_stamp(session, planned),
+        database=context.source_identity,
+        deployment=session.header.deployment,
+        synced_at=_commit_time(context, planned),
     )
     # After a commit of unknown end, only another commit fences out the writer that may still be at it.
     old = planned.stamp
@@ -99,6 +104,12 @@ def _read(
     )
     optional = plan.action == Action.NONE and same and record.writing is None
     write = Write(planned.inspected, stamp, plan.schema_update, optional=optional, scrub=_removes_excluded(planned))
+    write = replace(
+        write,
+        drop_deleted=plan.schema_update.ends_soft_deletes,
+        touch_all=bool(plan.schema_update.before and plan.schema_update.after.sync_column("synced_at"))
+        and bool(plan.schema_update.initial_defaults or any(c.sync == "synced_at" for c in plan.schema_update.added)),
+    )
     reader = Reader(context, snapshot, planned.tracked, plan.schema_update.after)
     touched = session.resyncs(record, ResyncReason.TOUCHED) or (
         planned.tracked.compared and session.backlog[record.uid]
@@ -138,6 +149,14 @@ def _read(
     return _commit_of(planned, write, sum(result.rows for result in ranges or ()), reader.conformer.tally)
 
 
+def _commit_time(context: Context, planned: PlannedTable) -> datetime | None:
+    """Returns the time for the sync columns. The ledger or the target may have lost the latest stamp, so both count."""
+    assert planned.plan.schema_update is not None
+    known = (planned.record.stamp, planned.inspected.stamp if planned.inspected else None)
+    earlier = [stamp.synced_at for stamp in known if stamp]
+    return commit_time(planned.plan.schema_update.after, context.target, now(), earlier)
+
+
 def _with_checksum(write: Write, old: Stamp | None, checksum: Checksum | None) -> Write:
     """Puts a checksum into the new stamp. One that differs from the old is committed even if no row is written."""
     text = str(checksum) if checksum else None
@@ -156,7 +175,8 @@ def _removes_excluded(planned: PlannedTable) -> bool:
     """Returns whether a column leaves because it is excluded, so that its values must leave the files too."""
     removed = planned.plan.schema_update.removed if planned.plan.schema_update else []
     return any(
-        column.role != Role.REPLICATED or column.source in planned.tracked.resolved.excluded for column in removed
+        column.role in (Role.KEPT, Role.USER) or column.source in planned.tracked.resolved.excluded
+        for column in removed
     )
 
 

@@ -197,7 +197,10 @@ def _unhindered(
     causes = [cause for cause in causes if cause != LOAD_BEGUN] or causes
     first = drift.stamp is None or drift.inherited
     reread = bool(causes or outcome.rereads) or first
-    schema_update = replace(schema_update, initial_defaults={} if reread else outcome.initial_defaults)
+    defaults = {} if reread else dict(outcome.initial_defaults)
+    if schema_update.before and not schema_update.clear:
+        defaults |= {column.id: "f" for column in schema_update.added if column.sync == "deleted_flag"}
+    schema_update = replace(schema_update, initial_defaults=defaults)
     statements = tuple(capabilities.statements(schema_update))
     if first:
         action, cause = Action.LOAD, "This is its first load."

@@ -10,6 +10,7 @@ from airflow_ddl_provider.model.column_types import ColumnTypes
 from airflow_ddl_provider.model.drift import Change, ChangeKind, pair_columns
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import (
+    MARKS,
     InspectedTable,
     Partition,
     Role,
@@ -23,10 +24,12 @@ from airflow_ddl_provider.model.layout import (
 from airflow_ddl_provider.model.options import ResolvedOptions
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
+from airflow_ddl_provider.model.sync_columns import SyncColumnEvolver
 from airflow_ddl_provider.model.types import Kind, Type, widens
 
 # Values that some target changes or refuses. They must pass through the checks that rows pass through.
 _SPECIAL_VALUES = {"NaN", "infinity", "-infinity", "24:00:00"}
+_TARGET_ONLY = (Role.KEPT, Role.USER)
 
 
 @dataclass
@@ -60,15 +63,19 @@ def reconcile(stamp: Stamp | None, found: InspectedTable, externally_managed: bo
             columns.append(replace(real, id=id_, field_id=real.field_id or id_, foreign=True))
             continue
         replicated = column.role == Role.REPLICATED
-        if replicated and (real.type.native != column.type.native or real.field_id not in (0, column.field_id)):
-            drifted(f"someone altered column {column.name} in the target", reread=True)
+        altered = real.type.native != column.type.native or real.field_id not in (0, column.field_id)
+        if altered and (replicated or column.sync):
+            drifted(f"someone altered column {column.name} in the target", reread=column.sync != "synced_at")
+            # What a sync column now holds is not what we wrote, so it gives way to a new one.
+            column = replace(column, sync=None, foreign=True) if column.sync else column
         elif replicated and real.nullable != column.nullable and not externally_managed:
             drifted(f"someone changed the nullability of column {column.name} in the target", reread=real.nullable)
         type_ = column.type if real.type.native == column.type.native else real.type
         columns.append(replace(column, type=type_, nullable=real.nullable, field_id=real.field_id or column.field_id))
     for column in by_name.values():
         if column.role != Role.USER:
-            drifted(f"someone removed column {column.name} from the target", reread=column.role == Role.REPLICATED)
+            reread = column.role == Role.REPLICATED or column.sync in MARKS
+            drifted(f"someone removed column {column.name} from the target", reread)
     key = ours.key if {column.id for column in columns} >= set(ours.key) else ()
     if found.enforces_key and not (externally_managed and stamp):
         real_key = tuple(next(s.id for s in columns if s.name == real.name) for real in found.layout.key_columns)
@@ -108,6 +115,7 @@ class SchemaEvolver:
         self.types = ColumnTypes(self.table, self.resolved, self.capabilities)
         self.externally_managed = self.before is not None and self.resolved.existing == "use"
         self.replacing = self.before is not None and self.stamp is None and not self.externally_managed
+        self.soft_deletes = any(kind in MARKS for kind in self.resolved.sync_columns)
         old = self.stamp.source if self.stamp else None
         self.moved = pair_columns(old, self.table, self.renames) if old else {}
         self.was = {new: old.column(id_) for id_, new in self.moved.items()} if old else {}
@@ -119,7 +127,7 @@ class SchemaEvolver:
             if column.id not in replicated and column.id not in self.resolved.excluded:
                 self._join(column, target_columns)
         by_source = {target_column.source: target_column.id for target_column in target_columns}
-        target_columns = self._make_room(target_columns)
+        target_columns = self._make_room(self._with_sync_columns(target_columns))
         after = TableLayout(
             identifier=self._identifier(),
             columns=tuple(target_columns),
@@ -146,6 +154,22 @@ class SchemaEvolver:
             schema_update,
             backup_table=self._backup_name(schema_update) if self._loses_kept_values(schema_update) else None,
         )
+
+    def _with_sync_columns(self, columns: list[TargetColumn]) -> list[TargetColumn]:
+        name = self.table.full_name
+        if self.soft_deletes and not self.table.key:
+            raise TableError(
+                f"{name} has no key, so its deleted rows cannot be marked.",
+                "Name a key with TableOptions(key=[...]), or leave out deleted_at and deleted_flag for this table.",
+            )
+        evolver = SyncColumnEvolver(self.resolved.sync_columns, self.capabilities, self.ids, self.externally_managed)
+        copied = [self._name(column) for column in self.table.columns if column.id not in self.resolved.excluded]
+        evolver.require_free(name, [*copied, *(column.name for column in columns if column.role == Role.REPLICATED)])
+        columns = evolver.evolve(columns)
+        self.outcome.rereads += evolver.rereads
+        if self.stamp:
+            self.outcome.changes += [Change(ChangeKind.SUBSCRIPTION, text) for text in evolver.changes]
+        return columns
 
     def _ignores(self, kind: str) -> bool:
         return self.stamp is not None and getattr(self.policy, kind) == "ignore"
@@ -231,8 +255,10 @@ class SchemaEvolver:
         return self.resolved.names.get(column.id, column.name)
 
     def _nullable(self, column: Column) -> bool:
-        # Under unfit="null" or "truncate" any value may have to become NULL.
-        return column.id not in self.table.key and (column.nullable or self.policy.unfit != "error")
+        # Under unfit="null" or "truncate" any value may have to become NULL. A deleted row gets no new values.
+        return column.id not in self.table.key and (
+            column.nullable or self.policy.unfit != "error" or self.soft_deletes
+        )
 
     def _with_nullable(self, column: TargetColumn, nullable: bool) -> TargetColumn:
         return (
@@ -254,8 +280,10 @@ class SchemaEvolver:
             theirs = self.externally_managed and column.comment is None and was.comment is None
             new = replace(new, comment=target_column.comment if theirs else column.comment)
             new = self._with_nullable(new, self._nullable(column))
-            if new.nullable != target_column.nullable and was.nullable == column.nullable and not self._key_changed():
+            if new.nullable != target_column.nullable and was.nullable == column.nullable and not self._explained():
                 self._note(f"column {new.name} is now to be {'nullable' if new.nullable else 'NOT NULL'}")
+        elif self.soft_deletes and not self.externally_managed:
+            new = self._with_nullable(new, True)
         if not self.externally_managed and (column.id in self.resolved.types or not self._ignores("modify")):
             new = replace(new, type=self.types.of(column, target_column.type))
         if not widens(was.type, column.type):
@@ -273,15 +301,19 @@ class SchemaEvolver:
             self.outcome.rereads.append(f"the values of {new.name} must be converted afresh")
         return new
 
-    def _key_changed(self) -> bool:
-        return self.stamp is not None and tuple(self.moved.get(id_) for id_ in self.stamp.source.key) != self.table.key
+    def _explained(self) -> bool:
+        """Returns whether a new key, or soft deletes going on or off, account for a column's new nullability."""
+        return self.stamp is not None and (
+            tuple(self.moved.get(id_) for id_ in self.stamp.source.key) != self.table.key
+            or self.stamp.layout.soft_deletes != self.soft_deletes
+        )
 
     def _join(self, column: Column, columns: list[TargetColumn]) -> None:
         """Gives a target column to a source column that has none, unless the policy says not to."""
         name, normalize = self._name(column), self.capabilities.normalize_identifier
         if self.externally_managed or self.replacing:
             for index, target_column in enumerate(columns):
-                if target_column.role != Role.REPLICATED and normalize(target_column.name) == normalize(name):
+                if target_column.role in _TARGET_ONLY and normalize(target_column.name) == normalize(name):
                     columns[index] = self._replicated(target_column, column)
                     self.outcome.rereads.append(f"the target's column {name} is now fed from the source")
                     return
@@ -316,12 +348,12 @@ class SchemaEvolver:
             self.outcome.initial_defaults[id_] = column.initial_default
 
     def _make_room(self, columns: list[TargetColumn]) -> list[TargetColumn]:
-        """Renames each kept column whose name a replicated column now needs."""
+        """Renames each kept column whose name a replicated column or a sync column now needs."""
         normalize_identifier = self.capabilities.normalize_identifier
-        needed = {normalize_identifier(column.name) for column in columns if column.role == Role.REPLICATED}
+        needed = {normalize_identifier(column.name) for column in columns if column.role not in _TARGET_ONLY}
         taken = {normalize_identifier(column.name) for column in columns}
         for index, column in enumerate(columns):
-            if column.role != Role.REPLICATED and normalize_identifier(column.name) in needed:
+            if column.role in _TARGET_ONLY and normalize_identifier(column.name) in needed:
                 name = self._numbered(column.name, "__dropped_", lambda name: normalize_identifier(name) not in taken)
                 taken.add(normalize_identifier(name))
                 columns[index] = replace(column, name=name)
@@ -340,7 +372,7 @@ class SchemaEvolver:
             return False
         if self.stamp is None:
             return self.replacing and bool(self._spared())
-        kept = [old for old, new in schema_update.pairs if new.role != Role.REPLICATED]
+        kept = [old for old, new in schema_update.pairs if new.role in _TARGET_ONLY]
         newly_kept = any(column.role == Role.REPLICATED for column in kept)
         key = [(old, new) for old, new in schema_update.pairs if new.id in schema_update.after.key]
         unlinked = schema_update.clear or any(self._respelled(old, new) for old, new in key)

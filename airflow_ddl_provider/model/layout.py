@@ -40,6 +40,8 @@ class Role(Enum):
 
 SyncKind = Literal["synced_at", "deleted_at", "deleted_flag"]
 """The kinds of sync column, each named as the option that asks for it."""
+MARKS: tuple[SyncKind, ...] = ("deleted_at", "deleted_flag")
+"""The kinds that mark a row as deleted."""
 
 
 @dataclass(frozen=True)
@@ -117,9 +119,14 @@ class TableLayout:
         return next((column for column in self.columns if column.sync == kind), None)
 
     @property
+    def marks(self) -> list[TargetColumn]:
+        """The sync columns that mark a row as deleted."""
+        return [column for column in self.columns if column.sync in MARKS]
+
+    @property
     def soft_deletes(self) -> bool:
         """Whether a row that the source deletes stays in the table, marked."""
-        return any(column.sync in ("deleted_at", "deleted_flag") for column in self.columns)
+        return bool(self.marks)
 
     @property
     def target_only(self) -> list[TargetColumn]:
@@ -242,6 +249,15 @@ class SchemaUpdate:
         return [column for column in self.before.columns if column.id not in survivors] if self.before else []
 
     @property
+    def rebuilt(self) -> list[tuple[TargetColumn, TargetColumn]]:
+        """Returns the pairs whose values the target cannot take along to their new type."""
+        return [(old, new) for old, new in self.pairs if old.field_id != new.field_id]
+
+    @property
+    def ends_soft_deletes(self) -> bool:
+        return self.before is not None and self.before.soft_deletes and not self.after.soft_deletes
+
+    @property
     def rekeyed(self) -> bool:
         """Whether the key has other columns, or values that are not comparable with the old ones."""
         if self.before is None:
@@ -267,6 +283,8 @@ class TargetCapabilities(Protocol):
     """The longest name, in bytes."""
     runs_sql: bool = False
     """Whether it runs `SchemaUpdate.custom_ddl`."""
+    time_digits: int = 6
+    """How many digits of a second its timestamps are sure to hold, where their types do not say fewer."""
 
     def quoted(self, *parts: str) -> str:
         """Quotes a name for the statements in `SchemaUpdate.custom_ddl`. Empty parts are left out."""
