@@ -49,7 +49,7 @@ STORED_KEYS = {
     "TableStatus": _keys("table state cause next_step target synced_at moved_at ranges_done ranges damage"),
     "_Intent": _keys("steps fallback owed done catalog", tables="places"),
     "_Row": _keys("token stamp marks", identifier="place"),
-    "Handle": _keys("load_id location sequence", identifier="place"),
+    "Handle": _keys("load_id location sequence began_at", identifier="place"),
     "_Receipt": _keys("paths spec"),
     "TableRecord": _keys(
         "name uid state cause next_step moved_at former_names hold seen followed_by stamp writing "
