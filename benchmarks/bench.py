@@ -79,6 +79,13 @@ class Bench(ExitStack):
         assert set(world.states().values()) == {"active"}, world.hook.status()
         return result
 
+    def pass_log(self, source, worlds):
+        """Runs idle cycles past the log of the loads, since the targets are on the source's server."""
+        for _ in range(2):
+            source.sql("CHECKPOINT")
+            for world in worlds:
+                world.hook.sync()
+
 
 def url(database):
     return "postgresql://{login}:{password}@{host}:{port}/{schema}".format(**database.connection)
@@ -105,6 +112,14 @@ def check_iceberg(source, metadata):
 def check_duckdb(source, target, table="public.orders"):
     expected = source.sql(workload.checksum("orders", workload.POSTGRES))
     assert target.sql(workload.checksum(table, workload.DUCKDB)) == expected, f"{table} differs from the source"
+
+
+def query(world, statement):
+    """Runs `statement(table, dialect)` on the copy of `orders`, with DuckDB if it is in Iceberg."""
+    if not hasattr(world.target, "catalog"):
+        return world.target.sql(statement("public.orders", workload.POSTGRES))
+    table = f"iceberg_scan('{world.target.table('orders').metadata_location}')"
+    return _duckdb().execute(statement(table, workload.DUCKDB)).fetchall()
 
 
 def check(world):

@@ -86,11 +86,8 @@ def _one_batch(bench):
         for world in worlds.values():
             world.hook.sync()
         native = _Native(bench, stack, source)
-        # The targets are on the source's server. Their loads' log is no part of the batch, and native is past it too.
-        for _ in range(2):
-            source.sql("CHECKPOINT")
-            for world in worlds.values():
-                world.hook.sync()
+        # The loads' log is no part of the batch, and native is past it too.
+        bench.pass_log(source, worlds.values())
         before = worlds["iceberg"].target.table("orders").scan().to_arrow()
         with source.connect() as connection:
             workload.change(connection, CHANGES)
