@@ -29,6 +29,16 @@ def live(world):
     return {task.file.file_path for task in tasks}, {file.file_path for task in tasks for file in task.delete_files}
 
 
+def delete_files_by_snapshot(world):
+    """For each snapshot, oldest first, how many manifests of delete files and how many such files it lists."""
+    table, counts = world.target.table("t"), []
+    for snapshot in table.snapshots():
+        manifests = snapshot.manifests(table.io)
+        entries = [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(table.io, False)]
+        counts.append(sum(m.content != 0 for m in manifests) + sum(e.data_file.content != 0 for e in entries))
+    return counts
+
+
 def on_disk(world):
     return {path.as_uri() for path in world.target.warehouse.rglob("*.parquet")}
 

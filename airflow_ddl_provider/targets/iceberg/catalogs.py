@@ -20,9 +20,10 @@ from airflow_ddl_provider.drivers import Endpoint, generic
 from airflow_ddl_provider.model.errors import SetupError, TableError
 from airflow_ddl_provider.model.layout import Stamp, TableIdentifier, TableLayout
 from airflow_ddl_provider.targets.iceberg import schemas, stamps
+from airflow_ddl_provider.targets.iceberg.properties import DEFAULTS
 from airflow_ddl_provider.targets.iceberg.stamps import OWN_FOLDER, PLACEHOLDER
 
-_NEW_TABLE = {"format-version": "2", "write.metadata.delete-after-commit.enabled": "true"}
+_NEW_TABLE = {"format-version": "2"} | DEFAULTS
 _GLUE_COMMENT_LENGTH = 255
 _GLUE_DATABASE_FIELDS = ("Name", "Description", "LocationUri", "CreateTableDefaultPermissions", "TargetDatabase")
 

@@ -8,25 +8,26 @@ from contextlib import contextmanager, suppress
 from pyiceberg import exceptions as errors
 from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.table import Table, update
+from pyiceberg.table.locations import load_location_provider
 from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Operation
 
 from airflow_ddl_provider.model.layout import TableLayout
-from airflow_ddl_provider.targets.iceberg import cleanup, partitions, schemas
+from airflow_ddl_provider.targets.iceberg import cleanup, partitions, properties, schemas
 from airflow_ddl_provider.targets.iceberg.failures import LOST_RACE
 from airflow_ddl_provider.targets.iceberg.files import Files
 from airflow_ddl_provider.targets.iceberg.snapshots import Contents, Delta, write_snapshot
 from airflow_ddl_provider.targets.iceberg.stamps import PARTITIONED, SNAPSHOT
 
 
-def files_of(table: Table, layout: TableLayout | None = None) -> Files:
-    """Returns a reader and writer of the table's files, for `layout` if given and otherwise for its current schema."""
+def files_of(table: Table, layout: TableLayout | None = None, before: TableLayout | None = None) -> Files:
+    """Returns a reader and writer of the table's files: as it is, or as it will be once `layout` follows `before`."""
     schema = schemas.schema_of(layout, table.schema()) if layout else table.schema()
     was_ours = table.properties.get(PARTITIONED) == "true"
     spec = partitions.spec_for(table.metadata, layout, schema, was_ours) if layout else table.spec()
-    return Files(
-        table.io, table.location_provider(), schema, table.properties, spec, table.metadata.table_uuid.hex[-12:]
-    )
+    settings = properties.after_commit(table.properties, before, layout) if layout else table.properties
+    locations = load_location_provider(table.location(), settings)
+    return Files(table.io, locations, schema, settings, spec, table.metadata.table_uuid.hex[-12:])
 
 
 class IcebergCommit:
@@ -85,8 +86,8 @@ class IcebergCommit:
         fields = {"ref-name": name, "type": kind, "snapshot-id": snapshot_id}
         self.updates.append(update.SetSnapshotRefUpdate.model_validate(fields))
 
-    def set_properties(self, properties: dict[str, str]) -> None:
-        self.updates.append(update.SetPropertiesUpdate(updates=properties))
+    def set_properties(self, values: dict[str, str]) -> None:
+        self.updates.append(update.SetPropertiesUpdate(updates=values))
 
     def remove_properties(self, names: Sequence[str]) -> None:
         if present := [name for name in names if name in self.table.properties]:

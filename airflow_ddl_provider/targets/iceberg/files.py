@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,9 +26,8 @@ from airflow_ddl_provider.rows.values import arrow_type
 from airflow_ddl_provider.targets.iceberg import partitions
 from airflow_ddl_provider.targets.iceberg.failures import FileLost, file_lost, file_name
 from airflow_ddl_provider.targets.iceberg.metrics import metrics
+from airflow_ddl_provider.targets.iceberg.properties import WriteOptions
 
-FILE_BYTES = 128 << 20
-GROUP_BYTES = 16 << 20
 PARTITIONING_BYTES = 128 << 20
 """How many bytes of rows are split into partitions at a time. Each round writes one file for each partition."""
 POSITION = "position"
@@ -59,6 +59,23 @@ class Part:
     deleted: pa.Array | None = None
     """Positions that earlier commits deleted, once they have been read."""
 
+    @property
+    def is_hit(self) -> bool:
+        """Whether this commit deletes any of its rows."""
+        return any(map(len, self.doomed))
+
+
+class RowFilter(Protocol):
+    """Selects rows by the values of a few columns."""
+
+    columns: Sequence[TargetColumn]
+
+    def may_be_between(self, low: object, high: object) -> bool:
+        """Returns whether a selected row may have its first column within these bounds."""
+
+    def select(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Returns the rows of the batch that are selected."""
+
 
 @dataclass
 class Files:
@@ -79,6 +96,7 @@ class Files:
         self._named = sanitize_column_names(self.schema)
         self._arrow = schema_to_pyarrow(self._named)
         self._fields = {f.field_id: arrow for f, arrow in zip(self.schema.fields, self._arrow, strict=True)}
+        self.options = WriteOptions.of(self.properties)
 
     def new_path(self, suffix: str = "") -> str:
         self.written.append(self.locations.new_data_location(f"{self.prefix}{uuid.uuid4().hex}{suffix}.parquet"))
@@ -105,21 +123,26 @@ class Files:
 
     def type_of(self, column: TargetColumn) -> pa.DataType:
         """Returns the Arrow type that a column has in a batch."""
+        if column.field_id not in self._fields:
+            return arrow_type(column.type)
         stored = self._fields[column.field_id].type
         return arrow_type(column.type) if stored == pa.uuid() else stored
 
-    def write(self, batches: Iterable[pa.RecordBatch], columns: Sequence[TargetColumn]) -> list[DataFile]:
+    def write(
+        self, batches: Iterable[pa.RecordBatch], columns: Sequence[TargetColumn], nullable: bool = False
+    ) -> list[DataFile]:
         """Writes these columns to new data files. A column that the batches lack is written as NULL."""
-        schema = pa.schema([self._fields[column.field_id] for column in columns])
+        fields = [self._fields[column.field_id] for column in columns]
+        schema = pa.schema([f.with_nullable(f.nullable or nullable) for f in fields])
+        size = self.options.group_bytes
         if not self.spec.fields:
-            return self._write(
-                (_as_table(group, columns, schema) for group in _grouped(batches, GROUP_BYTES)), Record()
-            )
+            groups = grouped(_sliced(batches, size), size)
+            return self._write((_as_table(group, columns, schema) for group in groups), Record())
         files = []
-        for group in _grouped(batches, PARTITIONING_BYTES):
+        for group in grouped(batches, PARTITIONING_BYTES):
             rows = _as_table(group, columns, schema)
             for partition, its_rows in partitions.split(rows, self._partitions(rows)):
-                files += self._write(iter([its_rows]), partition)
+                files += self._write(_sliced([its_rows], size), partition)
         return files
 
     def _partitions(self, rows: pa.Table) -> list[pa.Array]:
@@ -139,14 +162,13 @@ class Files:
                 with pq.ParquetWriter(stream, first.schema, metadata_collector=metadata, **options) as writer:
                     for group in chain([first], groups):
                         writer.write_table(group)
-                        if stream.tell() >= FILE_BYTES:
+                        if stream.tell() >= self.options.file_bytes:
                             break
                 size = stream.tell()
             files.append(self._described(path, size, metadata[0], partition))
         return files
 
     def _options(self, sample: pa.Table) -> dict[str, object]:
-        codec = self.properties.get("write.parquet.compression-codec", "zstd")
         head = sample.slice(0, 2000)
         # Use dictionaries only for repetitive columns. Building one and then abandoning it doubles the write's time.
         repeating = [
@@ -154,9 +176,9 @@ class Files:
             for f, column in zip(head.schema, head.columns, strict=True)
             if not (pa.types.is_nested(f.type) or f.type == pa.uuid()) and 2 * len(column.unique()) < len(head)
         ]
-        compression = "none" if codec == "uncompressed" else codec
         return {
-            "compression": compression,
+            "compression": self.options.codec,
+            "compression_level": self.options.level,
             "use_dictionary": repeating,
             "store_decimal_as_integer": True,
             "data_page_version": _PAGE_VERSION,
@@ -211,9 +233,16 @@ class Files:
     def live_rows(self, part: Part) -> int:
         return part.file.record_count - len(self.gone(part))
 
-    def read(self, part: Part, target_columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
-        """Yields the rows of a data file that are not deleted, each with its POSITION."""
-        gone = self.gone(part)
+    def read(
+        self, part: Part, target_columns: Sequence[TargetColumn], only: RowFilter | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Yields the rows of a data file that are not deleted, each with its POSITION.
+
+        With `only`, the columns that it does not need are read just from the row groups in which it selects a row.
+        """
+        first = only.columns if only else target_columns
+        rest = [column for column in target_columns if column not in first]
+        gone = None
         with self._opened(part.file.file_path) as parquet:
             names = {
                 int(f.metadata[_FIELD_ID]): f.name for f in parquet.schema_arrow if _FIELD_ID in (f.metadata or {})
@@ -223,20 +252,54 @@ class Files:
                     f"The target table's file {file_name(part.file.file_path)} has no field ids.",
                     "Rewrite the table's files with another engine, or move the table away.",
                 )
-            wanted = [names[column.field_id] for column in target_columns if column.field_id in names]
-            start = 0
+            end = 0
             for number in range(parquet.num_row_groups):
-                rows = parquet.metadata.row_group(number).num_rows
-                group = parquet.read_row_group(number, wanted)
-                columns = {
-                    column.label: _plain(group[names[column.field_id]].combine_chunks()).cast(self.type_of(column))
-                    if column.field_id in names
-                    else pa.nulls(rows, self.type_of(column))
-                    for column in target_columns
-                }
-                batch = pa.record_batch(columns | {POSITION: pa.arange(start, start + rows)})
-                start += rows
-                yield batch.filter(pc.invert(pc.is_in(batch[POSITION], gone))) if len(gone) else batch
+                group = parquet.metadata.row_group(number)
+                start, end = end, end + group.num_rows
+                if (
+                    only
+                    and (bounds := _bounds(group, names.get(first[0].field_id)))
+                    and not only.may_be_between(*bounds)
+                ):
+                    continue
+                columns = self._columns(parquet, number, names, first)
+                batch = pa.record_batch(columns | {POSITION: pa.arange(start, end)})
+                batch = only.select(batch) if only else batch
+                if batch.num_rows and len(gone := self.gone(part) if gone is None else gone):
+                    batch = batch.filter(pc.invert(pc.is_in(batch[POSITION], gone)))
+                if batch.num_rows and rest:
+                    others = self._columns(parquet, number, names, rest, pc.subtract(batch[POSITION], start))
+                    batch = pa.record_batch(dict(zip(batch.schema.names, batch.columns, strict=True)) | others)
+                if batch.num_rows:
+                    yield batch
+
+    def _columns(
+        self,
+        parquet: pq.ParquetFile,
+        number: int,
+        names: dict[int, str],
+        columns: Sequence[TargetColumn],
+        rows: pa.Array | None = None,
+    ) -> dict[str, pa.Array]:
+        """Returns columns of one row group by their labels, with all its rows or with those at these indices."""
+        group = parquet.read_row_group(number, [names[c.field_id] for c in columns if c.field_id in names])
+        length = parquet.metadata.row_group(number).num_rows if rows is None else len(rows)
+        found = {}
+        for column in columns:
+            if column.field_id not in names:
+                found[column.label] = pa.nulls(length, self.type_of(column))
+                continue
+            values = group[names[column.field_id]]
+            values = _plain(values.chunk(0) if values.num_chunks == 1 else values.combine_chunks())
+            found[column.label] = (values if rows is None else values.take(rows)).cast(self.type_of(column))
+        return found
+
+
+def _bounds(group: pq.RowGroupMetaData, name: str | None) -> tuple[object, object] | None:
+    """Returns the lowest and the highest value of a column in a row group, as they are stored."""
+    chunk = next((c for c in map(group.column, range(group.num_columns)) if c.path_in_schema == name), None)
+    statistics = chunk.statistics if chunk is not None else None
+    return (statistics.min_raw, statistics.max_raw) if statistics is not None and statistics.has_min_max else None
 
 
 def _plain(values: pa.Array) -> pa.Array:
@@ -258,7 +321,15 @@ def _data_file(
     return file
 
 
-def _grouped(batches: Iterable[pa.RecordBatch], limit: int) -> Iterator[list[pa.RecordBatch]]:
+def _sliced(batches: Iterable[pa.RecordBatch | pa.Table], limit: int) -> Iterator[pa.RecordBatch | pa.Table]:
+    """Yields the batches, with each that is larger than `limit` bytes cut into pieces of about that size."""
+    for batch in batches:
+        step = batch.num_rows * limit // max(batch.nbytes, 1) + 1
+        yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
+
+
+def grouped(batches: Iterable[pa.RecordBatch], limit: int) -> Iterator[list[pa.RecordBatch]]:
+    """Yields lists of batches, each of which has just reached `limit` bytes, apart from the last."""
     group: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.io import FileIO, load_file_io
@@ -15,10 +16,10 @@ from pyiceberg.types import LongType, NestedField
 
 from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.errors import ReloadNeeded
-from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier, TableLayout
+from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableIdentifier, TableLayout
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.targets.base import Staged
-from airflow_ddl_provider.targets.iceberg import cleanup, partitions, schemas, stamps
+from airflow_ddl_provider.targets.iceberg import cleanup, partitions, schemas, stamps, sync_columns
 from airflow_ddl_provider.targets.iceberg.catalogs import Tables
 from airflow_ddl_provider.targets.iceberg.commits import fence, files_of
 from airflow_ddl_provider.targets.iceberg.failures import FileLost, file_name
@@ -33,6 +34,8 @@ class Handle:
     location: str
     sequence: int = 0
     """The table's sequence number when the load began."""
+    began_at: datetime | None = None
+    """The time that staged rows have in `synced_at`."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def begin(tables: Tables, load_id: str, schema_update: SchemaUpdate) -> Handle:
     identifier = (schema_update.before or schema_update.after).identifier
     table = tables.find(identifier) or tables.begin_creation(schema_update.after, None, load_id)[0]
     stamps.require_version_2(identifier, table)
-    return Handle(load_id, identifier, table.location(), table.metadata.next_sequence_number() - 1)
+    return Handle(load_id, identifier, table.location(), table.metadata.next_sequence_number() - 1, datetime.now(UTC))
 
 
 def stage(tables: Tables, handle: Handle, layout: TableLayout, rows: Spool) -> str:
@@ -56,10 +59,11 @@ def stage(tables: Tables, handle: Handle, layout: TableLayout, rows: Spool) -> s
     else:
         schema = schemas.schema_of(layout, None)
         spec = partitions.spec_for(None, layout, schema, False)
-        files = Files(
-            _io_before_creation(tables, handle), load_location_provider(handle.location, {}), schema, {}, spec
-        )
-    paths = tuple(file.file_path for file in files.write(rows, layout.replicated))
+        properties = dict(layout.properties)
+        locations = load_location_provider(handle.location, properties)
+        files = Files(_io_before_creation(tables, handle), locations, schema, properties, spec)
+    stamped = (sync_columns.stamped(batch, layout, handle.began_at) for batch in rows)
+    paths = tuple(file.file_path for file in files.write(stamped, [*layout.replicated, *layout.having(Role.SYNC)]))
     return to_json(_Receipt(paths, partitions.signature(files.spec)))
 
 

@@ -1,4 +1,4 @@
-"""Finds the readable files of a table that may be damaged, so that a reload can carry over its kept columns."""
+"""Finds the readable files of a table that may be damaged, so that a reload keeps what only the target has."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import ancestors_of
 
+from airflow_ddl_provider.model.layout import TableLayout
+from airflow_ddl_provider.targets.iceberg.failures import file_name
 from airflow_ddl_provider.targets.iceberg.files import Files, Part
 from airflow_ddl_provider.targets.iceberg.snapshots import Contents
 
@@ -19,6 +21,20 @@ class Salvage:
     """The missing files that held or listed rows."""
     earlier: bool
     """Whether the parts come from an earlier snapshot, because the current one's manifest list is lost."""
+
+    def warning(self, layout: TableLayout) -> str | None:
+        """Returns what went with the lost files that no reload can bring back, in words."""
+        kept = ", ".join(column.name for column in layout.target_only)
+        values = [f"the values of the kept columns {kept}"] if kept else []
+        values += ["the soft-deleted rows"] if layout.soft_deletes else []
+        if not (self.lost and values):
+            return None
+        more = f" and {len(self.lost) - 1:,} more" if len(self.lost) > 1 else ""
+        outcome = "were taken from an earlier snapshot, and may be out of date or NULL" if self.earlier else "are lost"
+        return (
+            f"{layout.identifier} had lost the file {file_name(self.lost[0])}{more}. "
+            f"For the rows concerned, {' and '.join(values)} {outcome}."
+        )
 
 
 def salvage(table: Table, files: Files, contents: Contents) -> Salvage:

@@ -82,6 +82,11 @@ class Contents:
             self._entries[path] = entries
         return self._entries[path]
 
+    @property
+    def has_delete_files(self) -> bool:
+        deletes = (manifest for manifest in self.manifests if manifest.content == ManifestContent.DELETES)
+        return any(manifest.has_added_files() or manifest.has_existing_files() for manifest in deletes)
+
     def files(self) -> list[DataFile]:
         return [entry.data_file for manifest in self.manifests for entry in self.entries(manifest)]
 
@@ -152,6 +157,13 @@ def write_snapshot(
     for file in delta.added:
         entry(file, ManifestEntryStatus.ADDED, None)
     for (is_data, spec_id), entries in groups.items():
+        if (
+            files.options.copy_on_write
+            and not is_data
+            and all(e.status == ManifestEntryStatus.DELETED for e in entries)
+        ):
+            # A reader that knows no delete files may refuse even a manifest that says they are gone.
+            continue
         output = files.io.new_output(_metadata_path(files, f"{files.prefix}{uuid.uuid4().hex}-m0.avro"))
         writing = ManifestWriterV2 if is_data else _DeleteManifestWriter
         with writing(metadata.specs()[spec_id], files.schema, output, snapshot_id, "deflate") as writer:

@@ -25,9 +25,9 @@ from airflow_ddl_provider.model.layout import (
 )
 from airflow_ddl_provider.model.types import Kind, Type
 from airflow_ddl_provider.rows.spool import Spool
-from airflow_ddl_provider.rows.values import Converted, typed
+from airflow_ddl_provider.rows.values import Converted, canonical, typed
 from airflow_ddl_provider.targets.base import Replace, Staged, Target, Write, Written, marker_name, overtaken
-from airflow_ddl_provider.targets.iceberg import cleanup, loads, names, partitions, schemas, stamps, upkeep
+from airflow_ddl_provider.targets.iceberg import cleanup, loads, names, partitions, properties, schemas, stamps, upkeep
 from airflow_ddl_provider.targets.iceberg.catalogs import Tables, is_glue
 from airflow_ddl_provider.targets.iceberg.commits import IcebergCommit, files_of
 from airflow_ddl_provider.targets.iceberg.failures import FileLost, translated
@@ -78,10 +78,13 @@ class IcebergTarget(Target):
                 stamps.require_version_2(identifier, table)
 
     def statements(self, schema_update: SchemaUpdate) -> list[str]:
-        return list(schemas.statements(schema_update))
+        return [*schemas.statements(schema_update), *properties.statements(schema_update)]
 
     def encode(self, texts: pa.Array, type_: Type) -> Converted:
         return typed(texts, type_)
+
+    def decode(self, values: pa.Array, type_: Type) -> pa.Array:
+        return canonical(values, type_)
 
     def _errors(self, identifier: TableIdentifier) -> AbstractContextManager[None]:
         return translated(identifier, self.endpoint.conn_id)
@@ -184,12 +187,13 @@ class IcebergTarget(Target):
         stamps.require_version_2(layout.identifier, table)
         replacing = handle is not None or (isinstance(write.operation, Replace) and write.operation.load)
         try:
-            commit = IcebergCommit(table, files_of(table, self.tables.fit(layout)), creation, tolerant=replacing)
+            files = files_of(table, self.tables.fit(layout), write.schema_update.before)
+            commit = IcebergCommit(table, files, creation, tolerant=replacing)
             with commit.preparing():
                 staged = loads.staged_files(commit.files, write.staged) if write.staged else None
-                delta, written = Merge(commit, write, staged).run()
-                if write.optional and not (written.written or written.deleted):
-                    return Written(committed=False)
+                delta, written = Merge(commit, write, staged, handle.began_at if handle else None).run()
+                if not written.committed:
+                    return written
                 # Every commit adds a snapshot, even an empty one: only that makes a stale writer's commit fail.
                 commit.add_snapshot(delta)
                 _add_stamp(commit, write, handle)
@@ -251,7 +255,7 @@ class IcebergTarget(Target):
                     upkeep.vouch(table)
                 done = {
                     "files compacted": compacted,
-                    "snapshots expired": upkeep.expire(table.refresh(), keep),
+                    "snapshots expired": upkeep.expire(table.refresh(), keep, dict(found.stamp.layout.properties)),
                     "orphan files removed": upkeep.remove_orphans(table.refresh(), loads.staged_paths(staged)),
                 }
             except ReloadNeeded as error:
@@ -276,10 +280,11 @@ def _require_unchanged(identifier: TableIdentifier, table: Table) -> None:
 
 def _add_stamp(commit: IcebergCommit, write: Write, handle: Handle | None) -> None:
     before, after = write.schema_update.before, write.schema_update.after
-    properties = {stamps.STAMP: stamps.encode(write.stamp), stamps.PARTITIONED: "true" if after.partition else "false"}
-    properties |= {stamps.LOAD: handle.load_id} if handle else {}
-    commit.set_properties(schemas.properties(write.stamp) | properties)
+    asked, dropped = properties.changes(before, after)
+    ours = {stamps.STAMP: stamps.encode(write.stamp), stamps.PARTITIONED: "true" if after.partition else "false"}
+    ours |= {stamps.LOAD: handle.load_id} if handle else {}
+    commit.set_properties(asked | schemas.properties(write.stamp) | ours)
     uncommented = before and before.comment and not after.comment
-    commit.remove_properties([stamps.PLACEHOLDER, *(["comment"] if uncommented else [])])
+    commit.remove_properties([stamps.PLACEHOLDER, *dropped, *(["comment"] if uncommented else [])])
     if write.schema_update.backup_table and commit.contents.snapshot:
         commit.set_ref(write.schema_update.backup_table, SnapshotRefType.TAG, commit.contents.snapshot.snapshot_id)

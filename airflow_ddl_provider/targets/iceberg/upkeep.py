@@ -7,9 +7,10 @@ import logging
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import timedelta
+from itertools import islice
 
 from pyiceberg.table import Table
 from pyiceberg.table.refs import MAIN_BRANCH
@@ -19,10 +20,12 @@ from pyiceberg.typedef import Record
 
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import TableLayout
+from airflow_ddl_provider.model.table_properties import SNAPSHOT_AGE, SNAPSHOT_COUNT
 from airflow_ddl_provider.targets.iceberg import cleanup
 from airflow_ddl_provider.targets.iceberg.commits import IcebergCommit, fence, files_of
 from airflow_ddl_provider.targets.iceberg.failures import file_name
-from airflow_ddl_provider.targets.iceberg.files import FILE_BYTES, Part
+from airflow_ddl_provider.targets.iceberg.files import Part
+from airflow_ddl_provider.targets.iceberg.properties import FILE_BYTES, number
 from airflow_ddl_provider.targets.iceberg.snapshots import Delta, paths_of
 from airflow_ddl_provider.targets.iceberg.stamps import ERASING, OWN_FOLDER, SNAPSHOT
 
@@ -44,11 +47,12 @@ def compact(table: Table, layout: TableLayout) -> int:
     for part in parts:
         groups[part.file.spec_id, part.file.partition].append(part)
     chosen: list[Part] = []
-    size = 0
+    size, small_bytes = 0, min(files.options.file_bytes, FILE_BYTES) // 8
+    share = 0 if files.options.copy_on_write else DELETED_SHARE
     for (spec_id, _), group in groups.items():
         moved = spec_id != files.spec.spec_id
-        worn = [part for part in group if moved or len(files.gone(part)) > DELETED_SHARE * part.file.record_count]
-        small = [part for part in group if part not in worn and part.file.file_size_in_bytes < FILE_BYTES // 8]
+        worn = [part for part in group if moved or len(files.gone(part)) > share * part.file.record_count]
+        small = [part for part in group if part not in worn and part.file.file_size_in_bytes < small_bytes]
         if not worn and len(small) < 2:
             continue
         # Taking the oldest first keeps ascending keys together, so the new files have narrow bounds.
@@ -75,8 +79,11 @@ def vouch(table: Table) -> None:
         commit.send()
 
 
-def expire(table: Table, keep: timedelta) -> int:
-    if not (cleanup.may_delete(table) and (old := _expired(table, keep, int(table.properties[SNAPSHOT])))):
+def expire(table: Table, keep: timedelta, asked: Mapping[str, str]) -> int:
+    """Removes old snapshots and their files. `asked` has the properties in the options, which overrule `keep`."""
+    milliseconds = number(asked, SNAPSHOT_AGE) or keep.total_seconds() * 1000
+    old = _expired(table, milliseconds, number(asked, SNAPSHOT_COUNT) or 1, int(table.properties[SNAPSHOT]))
+    if not (cleanup.may_delete(table) and old):
         return 0
     paths = paths_of(table.io, old, tolerant=True)
     commit = IcebergCommit(table, files_of(table))
@@ -138,14 +145,17 @@ def _has_own_folder(table: Table) -> bool:
     return table.properties.get(OWN_FOLDER) == table.location()
 
 
-def _expired(table: Table, keep: timedelta, stamped: int) -> list[Snapshot]:
+def _expired(table: Table, milliseconds: float, at_least: int, stamped: int) -> list[Snapshot]:
     """Returns the old snapshots that no tag or branch needs. The stamp's snapshot and all later ones are kept."""
-    spared = {stamped}
+    spared = {
+        stamped,
+        *(s.snapshot_id for s in islice(ancestors_of(table.current_snapshot(), table.metadata), at_least)),
+    }
     for name, ref in table.refs().items():
         spared.add(ref.snapshot_id)
         if name != MAIN_BRANCH and ref.snapshot_ref_type == "branch":
             spared |= {s.snapshot_id for s in ancestors_of(table.snapshot_by_id(ref.snapshot_id), table.metadata)}
-    snapshots, before = table.snapshots(), (time.time() - keep.total_seconds()) * 1000
+    snapshots, before = table.snapshots(), time.time() * 1000 - milliseconds
     ours = next((s.sequence_number or 0 for s in snapshots if s.snapshot_id == stamped), 0)
     # A snapshot's age counts from when it was replaced: a reader may have begun on it just before.
     replaced_at = {s.parent_snapshot_id: s.timestamp_ms for s in snapshots}
