@@ -60,7 +60,7 @@ STORED_KEYS = {
     "Hold": _keys("listing pause mark"),
     "Load": _keys("id table layout handle batch bounds rows"),
     "TablePlan": _keys(
-        "table action cause next_step changes statements reread notes",
+        "table action cause next_step changes statements reread notes table_statements",
         schema_update="reshape",
         applied_statements="spent",
     ),

@@ -48,6 +48,8 @@ class TablePlan:
     """Digests of the schema archive's statements that it uses up."""
     notes: tuple[str, ...] = ()
     """What a person should know once it has run."""
+    table_statements: tuple[str, ...] | None = None
+    """The statements for the table itself, if `statements` also has some for the views on it."""
 
     @property
     def reason(self) -> str:
@@ -55,6 +57,7 @@ class TablePlan:
 
     @property
     def digest(self) -> str:
-        """What an approval is bound to."""
-        text = repr((self.table, [change.text for change in self.changes], self.statements, self.reread))
+        """What an approval is bound to. Views are left out, since a tool such as dbt may rebuild them at any time."""
+        statements = self.statements if self.table_statements is None else self.table_statements
+        text = repr((self.table, [change.text for change in self.changes], statements, self.reread))
         return hashlib.sha256(text.encode()).hexdigest()[:16]

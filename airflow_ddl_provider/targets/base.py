@@ -145,6 +145,15 @@ class Written:
     """What a person must be told, such as that kept values went with a lost file."""
 
 
+@dataclass(frozen=True)
+class RecreatedViews:
+    names: tuple[str, ...] = ()
+    """Each as schema.view, after the views that it reads."""
+    before: tuple[str, ...] = ()
+    """The statements that run before the table's own."""
+    after: tuple[str, ...] = ()
+
+
 def marker_name(subscription: str) -> str:
     """Returns the name under which a subscription's marker is stored. No copy has a name with this prefix."""
     return f"{OWN_PREFIX}deployment_{hashlib.sha256(subscription.encode()).hexdigest()[:16]}"
@@ -222,6 +231,13 @@ class Target(TargetCapabilities, ABC):
 
     def foresee(self, schema_update: SchemaUpdate) -> None:
         """Raises TableError if the target would refuse this change to an existing table. It changes nothing."""
+
+    def recreated_views(self, schema_update: SchemaUpdate) -> RecreatedViews:
+        """Returns the views that a commit of this change would drop and create again. It changes nothing.
+
+        Raises TableError, which names the view, if one stands in the way and cannot be created again.
+        """
+        return RecreatedViews()
 
     @abstractmethod
     def read(self, layout: TableLayout, columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
