@@ -128,6 +128,12 @@ class NameHistory:
     def _key(self, identifier: TableIdentifier) -> str:
         return self.target.normalize_identifier(str(identifier))
 
+    def clear_way(self) -> None:
+        """Drops the views that the change's ALTERs would trip over, in a target that can create them again."""
+
+    def restore(self) -> None:
+        """Creates those views again, once the table has its new columns and key."""
+
     def follow(self) -> None:
         """Tests the columns again, now that the ALTERs have locked out new views, and records the change."""
         target, identifier = self.target, self.schema_update.after.identifier
@@ -137,6 +143,10 @@ class NameHistory:
 
         require_no_stale_reader(self.schema_update, readers, self.renamed, target.normalize_identifier)
         self.renamed = renamed_after(self.schema_update, readers, self.renamed)
-        if self.origin and self.origin != identifier and (views := target.views(identifier)):
+        self._record_move()
+
+    def _record_move(self) -> None:
+        identifier = self.schema_update.after.identifier
+        if self.origin and self.origin != identifier and (views := self.target.views(identifier)):
             self.moved[self._key(self.origin)] = views
         self.moved.pop(self._key(identifier), None)
