@@ -11,7 +11,7 @@ from airflow_ddl_provider.engine.observing import Observation
 from airflow_ddl_provider.engine.renames import Evidence
 from airflow_ddl_provider.engine.stamps import locate
 from airflow_ddl_provider.model.decide import Drift
-from airflow_ddl_provider.model.errors import ReloadNeeded, TableError
+from airflow_ddl_provider.model.errors import ReloadNeeded, TableError, TransientError
 from airflow_ddl_provider.model.layout import InspectedTable, Stamp
 from airflow_ddl_provider.model.options import repinned
 from airflow_ddl_provider.model.plan import Action, TablePlan
@@ -48,6 +48,8 @@ class Inspector:
         """Checks that the plan's name is free and that the target would take its statements, without writing."""
         target, update = self.context.target, plan.schema_update
         if not (plan.action.writes and update):
+            with suppress(TableError, TransientError):
+                return self._with_views(plan)
             return plan
         old, new = drift.found.layout.identifier if drift.found else None, update.after.identifier
         if new != old:
@@ -58,12 +60,20 @@ class Inspector:
                     f"The target table cannot take the name {new}, which another table has.",
                     "Move that table away, or choose a name with TableOptions(target_name=...).",
                 )
-        if update.before and plan.statements:
-            try:
+        try:
+            if update.before and plan.statements:
                 target.foresee(update)
-            except TableError as error:
-                return replace(plan, action=Action.ERROR, cause=error.cause, next_step=error.remedy)
-        return plan
+            return self._with_views(plan)
+        except TableError as error:
+            return replace(plan, action=Action.ERROR, cause=error.cause, next_step=error.remedy)
+
+    def _with_views(self, plan: TablePlan) -> TablePlan:
+        """Adds the statements that drop the views in the plan's way, and create them again."""
+        if not (plan.schema_update and plan.statements):
+            return plan
+        views = self.context.target.recreated_views(plan.schema_update)
+        statements = (*views.before, *plan.statements, *views.after)
+        return replace(plan, statements=statements, table_statements=plan.statements) if views.names else plan
 
     def _our_stamp(self, tracked: TrackedTable, inspected: InspectedTable | None) -> Stamp | None:
         record = tracked.record
