@@ -12,6 +12,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
+from airflow_ddl_provider.model import table_properties
 from airflow_ddl_provider.model.layout import SyncKind
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import Table
@@ -102,7 +103,7 @@ class TableOptions(BaseModel):
     synced_at: Name | None = None
     deleted_at: Name | None = None
     deleted_flag: Name | None = None
-    properties: dict[Name, str] = Field(default_factory=dict)
+    properties: Annotated[dict[Name, str], AfterValidator(table_properties.checked)] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
