@@ -7,6 +7,7 @@ and the backlogs. Every later commit of the cycle is a `flush` in this file.
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -63,6 +64,7 @@ class Cycle:
         self.context, self.session, self.only = context, session, only
         self.report = Report()
         self.current: list[TableRecord] = []
+        self.read_seconds: dict[str, float] = {}
 
     def run(self) -> Report:
         context, session = self.context, self.session
@@ -156,9 +158,10 @@ class Cycle:
             elif spooled > SPOOL_BYTES:
                 self.report.postponed.add(planned.record.name)
             else:
-                step = None
+                step, started = None, time.monotonic()
                 with self._isolated(planned.record):
                     step = applying.prepare(self.context, self.session, snapshot, planned, self.staged)
+                self.read_seconds[planned.record.uid] = time.monotonic() - started
                 if isinstance(step, PreparedCommit):
                     write = step.write
                     spooled += write.spooled_bytes
@@ -192,6 +195,8 @@ class Cycle:
 
     def _committed(self, commit: PreparedCommit, written: Written, seconds: float) -> None:
         record, plan = commit.planned.record, commit.planned.plan
+        if plan.action.loads:
+            record.note_load(commit.rows, self.read_seconds[record.uid] + seconds)
         applying.record(self.session, commit, written, seconds)
         self._settle(record)
         self.session.add_sample(record, written.written + written.deleted)

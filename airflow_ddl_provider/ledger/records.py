@@ -140,6 +140,13 @@ class Sample:
     """Seconds that the table was behind just before."""
 
 
+@dataclass(frozen=True)
+class FinishedLoad:
+    at: datetime
+    rows: int
+    seconds: float
+
+
 @dataclass
 class SubscriptionHeader:
     """What is known of a subscription as a whole."""
@@ -219,6 +226,7 @@ class TableRecord:
     """The latest request of each verb that a cycle has to carry out. The other fields say whether one has."""
     forecast_inputs: str = ""
     """A digest of what `plan` was made from, while the table is suspended or marked."""
+    last_load: FinishedLoad | None = None
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__ and self.__dict__[name] != value:
@@ -350,6 +358,11 @@ class TableRecord:
 
     def end_load(self) -> None:
         self.load = None
+
+    def note_load(self, rows: int, seconds: float) -> None:
+        """Notes a load that has just been committed. One by ranges also took the time that it spent in `loading`."""
+        staging = (now() - self.moved_at).total_seconds() if self.load and self.state == State.LOADING else 0
+        self.last_load = FinishedLoad(now(), rows, max(staging, seconds))
 
     def begin_commit(self, identifier: TableIdentifier) -> None:
         self.writing = identifier

@@ -54,9 +54,10 @@ STORED_KEYS = {
     "TableRecord": _keys(
         "name uid state cause next_step moved_at former_names hold seen followed_by stamp writing "
         "decided_under load plan announced approved divergence verified_at verification "
-        "damage overwritten accepted forecast_inputs",
+        "damage overwritten accepted forecast_inputs last_load",
         bindings="lineage",
     ),
+    "FinishedLoad": _keys("at rows seconds"),
     "Hold": _keys("listing pause mark"),
     "Load": _keys("id table layout handle batch bounds rows"),
     "TablePlan": _keys(
