@@ -23,7 +23,7 @@ compat-iceberg: .venv/.all servers $(COMPAT)/java/.done
 	DDL_TEST_JAVA=$(COMPAT)/java DDL_TEST_ICEBERG=rest $(PYTEST) -k iceberg tests/iceberg --ignore tests/iceberg/test_catalogs.py tests/contract \
 		tests/verify tests/test_types.py tests/test_scenarios.py
 	DDL_TEST_JAVA=$(COMPAT)/java $(PYTEST) tests/compat/test_spark.py tests/compat/test_rest_catalog.py \
-		tests/compat/test_ranges.py
+		tests/compat/test_ranges.py tests/compat/test_spark_options.py
 
 compat-fab: .venv/.all servers
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/fab
