@@ -47,8 +47,9 @@ STORED_KEYS = {
     "Version": _keys("number table changes statements at"),
     "Event": _keys("table kind message severity code actor at id"),
     "TableStatus": _keys("table state cause next_step target synced_at moved_at ranges_done ranges damage"),
-    "_Intent": _keys("steps fallback owed done catalog", tables="places"),
+    "_Intent": _keys("steps fallback owed done catalog preparing binding scratch dependents", tables="places"),
     "_Row": _keys("token stamp marks", identifier="place"),
+    "StoredStamp": _keys("token stamp marks", identifier="place"),
     "Handle": _keys("load_id location sequence began_at", identifier="place"),
     "_Receipt": _keys("paths spec"),
     "TableRecord": _keys(
