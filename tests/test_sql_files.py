@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from airflow_ddl_provider import TableOptions
 from airflow_ddl_provider.model.errors import SetupError, TableError
 
 MIGRATIONS = [
@@ -164,3 +165,24 @@ def test_a_wrong_folder_or_dialect_is_named(files):
     files.world.change_connection("target", conn_type="fs", extra={"path": str(files.folder / "nowhere")})
     with pytest.raises(SetupError, match="nowhere"):
         files.world.sync()
+
+
+def test_synced_at_moves_in_the_rows_that_changed_and_what_files_cannot_do_is_refused(files):
+    world = files.world
+    create(world)
+    world.sql("CREATE TABLE bag (v int); CREATE TABLE soft (id int PRIMARY KEY)")
+    options = {"public.*": TableOptions(synced_at="at"), "public.soft": TableOptions(deleted_flag="gone")}
+    world.subscribe(overrides=options)
+    world.assert_equal = lambda: None
+    files.sync()
+    assert "Leave out synced_at" in world.reason("bag") and "Leave out deleted_at" in world.reason("soft")
+    [(_, first), (_, also_first)] = world.target.rows("t", "id", "at")
+    world.sql("UPDATE t SET v = 'B' WHERE id = 2")
+    world.hook.reload(["public.t"])
+    files.replay()
+    [(_, second), unchanged] = world.target.rows("t", "v", "at")
+    assert unchanged == ("a", first) and first == also_first < second
+    world.sql("ALTER TABLE t ADD tier int DEFAULT 5")
+    files.sync()
+    assert [at > second for (at,) in world.target.rows("t", "at")] == [True, True]
+    assert [name for name in files.names() if "_t-" not in name] == []

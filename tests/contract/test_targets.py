@@ -2,13 +2,15 @@
 
 from contextlib import closing
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pyarrow as pa
 import pytest
 
 from airflow_ddl_provider.hooks.connections import endpoint
 from airflow_ddl_provider.model.errors import ReloadNeeded, TransientError
-from airflow_ddl_provider.model.layout import SchemaUpdate
+from airflow_ddl_provider.model.layout import SchemaUpdate, TargetColumn
+from airflow_ddl_provider.model.types import BOOLEAN, Kind, Type
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.targets import open_target
 from airflow_ddl_provider.targets.base import Patch, Publish, Replace, Staged, Write
@@ -148,3 +150,102 @@ def test_a_new_ledger_takes_over_the_tables_and_their_kept_columns(world):
     world.sync()
     world.assert_equal()
     assert world.target.rows("t", "id", "v", "n") == [(1, "a", 7), (2, "b", 7)]
+
+
+class Commits:
+    """Commits to a table `s(id, v)` with sync columns. The time of commit number n is n seconds into 2030."""
+
+    def __init__(self, world, target, *kinds, key=True):
+        self.world, self.target, self.number = world, target, 0
+        self.stamp = inspect(world, target).stamp
+        layout = self.stamp.layout
+        self.layout = replace(
+            layout,
+            identifier=replace(layout.identifier, name="s"),
+            columns=(*layout.columns[:2], *map(self.column, kinds)),
+            key=layout.key if key else (),
+            last_id=9,
+        )
+        self.before = None
+
+    def column(self, kind):
+        id_ = 7 + ["synced_at", "deleted_at", "deleted_flag"].index(kind)
+        type_ = self.target.map_type(BOOLEAN if kind == "deleted_flag" else Type(Kind.TIMESTAMPTZ, 6), False)
+        return TargetColumn(id_, id_, kind, type_, sync=kind)
+
+    def having(self, *kinds):
+        self.layout = replace(self.layout, columns=(*self.layout.replicated, *map(self.column, kinds)))
+
+    def rows(self, *rows):
+        return spool(self.target, self.layout.replicated, *((row[0], row[1:]) for row in rows))
+
+    def keys(self, keys):
+        return spool(self.target, self.layout.key_columns, *keys)
+
+    def staged(self, *rows):
+        handle = self.target.begin_load(f"{self.number:032}", SchemaUpdate(self.before, self.layout))
+        return Staged(handle, [self.target.stage(handle, self.layout, 0, self.rows(*rows))])
+
+    def commit(self, operation=None, **fields):
+        """Returns the rows afterwards, with each time as the number of its commit."""
+        self.number += 1
+        time = datetime(2030, 1, 1, 0, 0, self.number, tzinfo=UTC)
+        stamp = replace(self.stamp, token=f"commit{self.number}", layout=self.layout, synced_at=time)
+        found, update = self.target.inspect(self.layout.identifier), SchemaUpdate(self.before, self.layout)
+        self.written = self.target.commit(Write(found, stamp, update, operation or Patch(), **fields))
+        self.before = self.layout
+        return [
+            (f"{id_}{v}", *(int(cell[17:19]) if isinstance(cell, str) else cell for cell in cells))
+            for id_, v, *cells in self.world.target.rows("s", *(column.name for column in self.layout.columns))
+        ]
+
+
+def test_sync_columns_tell_when_each_row_changed_or_was_deleted(world, target):
+    table = Commits(world, target, "synced_at", "deleted_at", "deleted_flag")
+    commit, rows, keys = table.commit, table.rows, table.keys
+
+    def live(row, at):
+        return row, at, None, False
+
+    def gone(row, at):
+        return row, at, at, True
+
+    first = Publish(table.staged("1a", "2b", "3x", "9z"), Patch(rows("3c"), keys("9")))
+    assert commit(first, count=3) == [live("1a", 1), live("2b", 1), live("3c", 1)]
+    expected = [live("1a", 1), live("2B", 2), gone("3c", 2), live("4d", 2)]
+    assert commit(Patch(rows("1a", "2B", "4d"), keys("38")), count=3) == expected
+    assert (table.written.written, table.written.deleted) == (2, 1)
+    assert commit(Patch(deleted=keys("3"), present=keys("124")), optional=True) == expected
+    assert not table.written.committed
+    expected = [live("1a", 1), gone("2B", 4), live("3c", 4), live("4d", 2)]
+    assert commit(Replace(rows("1a", "3c", "4d"), load=True)) == expected
+    reload = Publish(table.staged("1a", "3C", "4d"), Patch(rows("5e"), keys("4")))
+    assert commit(reload) == [live("1a", 1), gone("2B", 4), live("3C", 5), gone("4d", 5), live("5e", 5)]
+    expected = [live("1a", 1), live("3C", 5), gone("4d", 5), gone("5e", 6)]
+    assert commit(Patch(present=keys("13")), removed=keys("2")) == expected
+
+    time = "2030-01-01 00:00:03+00"
+    restored = spool(target, table.layout.columns, ("3", "r", time, None, "f"), ("6", "r", time, time, "t"))
+    expected = [live("1a", 1), live("3r", 3), gone("6r", 3)]
+    assert commit(drop_deleted=True, restored=restored, count=2) == expected
+    assert commit(touch_all=True) == [live("1a", 8), live("3r", 8), ("6r", 8, 3, True)]
+
+
+def test_sync_columns_are_added_to_a_table_and_dropped_from_it(world, target):
+    table = Commits(world, target, "deleted_at")
+    assert table.commit(Replace(table.rows("1a", "2b"), load=True)) == [("1a", None), ("2b", None)]
+    assert table.commit(Patch(deleted=table.keys("2"))) == [("1a", None), ("2b", 2)]
+    table.having("deleted_at", "deleted_flag", "synced_at")
+    assert table.commit(touch_all=True) == [("1a", None, False, 3), ("2b", 2, True, 3)]
+    table.having("deleted_flag")
+    assert table.commit() == [("1a", False), ("2b", True)]
+    table.having("deleted_flag", "deleted_at")
+    assert table.commit() == [("1a", False, None), ("2b", True, 5)]
+    table.having()
+    assert table.commit(drop_deleted=True) == [("1a",)]
+
+
+def test_the_rows_that_stay_in_a_table_with_no_key_keep_their_synced_at(world, target):
+    table = Commits(world, target, "synced_at", key=False)
+    table.commit(Replace(table.rows("1a", "1a", "2b", "3c"), load=True))
+    assert table.commit(Replace(table.rows("1a", "2b", "2b", "4d"))) == [("1a", 1), ("2b", 1), ("2b", 2), ("4d", 2)]

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
 from airflow_ddl_provider.drivers import Endpoint, literal, quote
 from airflow_ddl_provider.model.errors import SetupError
-from airflow_ddl_provider.model.layout import SchemaUpdate
+from airflow_ddl_provider.model.layout import SchemaUpdate, TargetColumn
 from airflow_ddl_provider.targets.files.target import ScriptTarget
 from airflow_ddl_provider.targets.sql import postgres_ddl, sqlite_ddl
+from airflow_ddl_provider.targets.sql.dialect import Script, names
 from airflow_ddl_provider.targets.sql.postgres_ddl import PostgresRules
 from airflow_ddl_provider.targets.sql.sqlite import SqliteRules
-from airflow_ddl_provider.targets.sql.target import Script
 
 
 class PostgresScripts(PostgresRules, ScriptTarget):
@@ -34,6 +34,9 @@ class PostgresScripts(PostgresRules, ScriptTarget):
     def constants(self, values: pa.Array) -> list[str]:
         return [literal(text) for text in values.to_pylist()]
 
+    def differs(self, columns: Sequence[TargetColumn]) -> str:
+        return f"ROW({names(columns, 't.')})::record *<> ROW({names(columns, 'excluded.')})::record"
+
 
 class SqliteScripts(SqliteRules, ScriptTarget):
     # So that a view does not stop a table from being rebuilt under it.
@@ -44,6 +47,9 @@ class SqliteScripts(SqliteRules, ScriptTarget):
 
     def constants(self, values: pa.Array) -> list[str]:
         return [sqlite_ddl.constant(value) for value in values.to_pylist()]
+
+    def differs(self, columns: Sequence[TargetColumn]) -> str:
+        return f"({names(columns, 't.')}) IS NOT ({names(columns, 'excluded.')})"
 
     def key_list(self, rows: str) -> str:
         return f"(VALUES{rows})"

@@ -20,10 +20,12 @@ from airflow_ddl_provider.model.errors import Problem, ReloadNeeded, SetupError,
 from airflow_ddl_provider.model.layout import InspectedTable, SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.rows.spool import Spool
+from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.targets.base import Replace, Staged, Target, Write, Written, marker_name, overtaken
 from airflow_ddl_provider.targets.files import digests
 from airflow_ddl_provider.targets.files.folder import Draft, Folder, FolderEntry
-from airflow_ddl_provider.targets.sql.target import Script, name_of, names
+from airflow_ddl_provider.targets.sql.dialect import Script, name_of, names
+from airflow_ddl_provider.targets.sql.merging import sync_values
 
 ROWS_PER_STATEMENT = 500
 _PRESENT = quote(f"{OWN_PREFIX}present")
@@ -42,6 +44,23 @@ class ScriptTarget(Target):
     @abstractmethod
     def constants(self, values: pa.Array) -> list[str]:
         """Returns encoded values as SQL constants."""
+
+    @abstractmethod
+    def differs(self, columns: Sequence[TargetColumn]) -> str:
+        """Returns a test of whether rows `t` and `excluded` differ in any of these columns."""
+
+    def refuses(self, layout: TableLayout) -> str | None:
+        if layout.soft_deletes:
+            return (
+                "SQL files cannot be read back, so deleted rows could not be carried through a migration. "
+                "Leave out deleted_at and deleted_flag, or copy into a database."
+            )
+        if layout.sync_column("synced_at") and not layout.key:
+            return (
+                "in SQL files a table with no key is written whole, so nothing tells when one row changed. "
+                "Leave out synced_at, or name a key with TableOptions(key=...)."
+            )
+        return super().refuses(layout)
 
     @cached_property
     def folder(self) -> Folder:
@@ -131,7 +150,7 @@ class ScriptTarget(Target):
             narrowed, operation, unshaped = write, write.operation, not (script.before or script.after)
             if isinstance(operation, Replace) and not operation.load and unshaped and old and old.digests:
                 narrowed = digests.narrowed(write, folder.own / old.digests)
-            writes_rows = narrowed.has_all_rows or not narrowed.patch.is_empty
+            writes_rows = narrowed.has_all_rows or not narrowed.patch.is_empty or write.touch_all or write.removed.rows
             if write.optional and not writes_rows:
                 return Written(committed=False)
             parts = [
@@ -165,36 +184,52 @@ class ScriptTarget(Target):
         key = layout.key_columns
         # Until its rows are written, a new or cleared table has no key to resolve a conflict by.
         empty = schema_update.before is None or schema_update.clear
+        in_place = bool(key and layout.columns != tuple(layout.replicated) and not empty)
+        for keys in self._values(write.removed, key):
+            yield f"DELETE FROM {table} WHERE ({names(key)}) IN {self.key_list(keys)}"
         if write.has_all_rows:
-            if key and layout.target_only and not empty:
+            if in_place:
                 yield from self._delete_absent(layout, self._loaded(write))
             elif not empty:
                 yield f"DELETE FROM {table}"
-            yield from self._insert(layout, self._loaded(write), upsert=bool(key and layout.target_only and not empty))
-            if isinstance(write.operation, Replace):
-                return
-        if patch.present is not None:
-            yield from self._delete_absent(layout, patch.present)
-        for keys in self._values(chain(patch.deleted, patch.rows if empty else ()), key):
-            yield f"DELETE FROM {table} WHERE ({names(key)}) IN {self.key_list(keys)}"
-        yield from self._insert(layout, patch.rows, upsert=not empty)
+            yield from self._insert(write, self._loaded(write), upsert=in_place)
+        if not isinstance(write.operation, Replace):
+            if patch.present is not None:
+                yield from self._delete_absent(layout, patch.present)
+            for keys in self._values(chain(patch.deleted, patch.rows if empty else ()), key):
+                yield f"DELETE FROM {table} WHERE ({names(key)}) IN {self.key_list(keys)}"
+            yield from self._insert(write, patch.rows, upsert=not empty)
+        if write.touch_all:
+            yield from (f"UPDATE {table} SET {quote(column.name)} = {time}" for column, time in self._synced_at(write))
+
+    def _synced_at(self, write: Write) -> list[tuple[TargetColumn, str]]:
+        """Returns the `synced_at` column, if there is one, with the commit's time as SQL."""
+        values = sync_values(write.schema_update.after, write.stamp.synced_at, deleted=False).items()
+        return [(c, self.constants(self.encode(pa.array([text], STRING), c.type).values)[0]) for c, text in values]
 
     def key_list(self, rows: str) -> str:
         return f"({rows})"
 
-    def _values(self, batches: Iterable[pa.RecordBatch], target_columns: Sequence[TargetColumn]) -> Iterator[str]:
+    def _values(
+        self, batches: Iterable[pa.RecordBatch], target_columns: Sequence[TargetColumn], *constants: str
+    ) -> Iterator[str]:
         for batch in batches:
             for start in range(0, batch.num_rows, ROWS_PER_STATEMENT):
                 columns = (
                     self.constants(batch[column.label].slice(start, ROWS_PER_STATEMENT)) for column in target_columns
                 )
-                yield ",".join(f"\n({', '.join(row)})" for row in zip(*columns, strict=True))
+                yield ",".join(f"\n({', '.join(row + constants)})" for row in zip(*columns, strict=True))
 
-    def _insert(self, layout: TableLayout, rows: Iterable[pa.RecordBatch], upsert: bool) -> Iterator[str]:
-        updates = ", ".join(f"{quote(column.name)} = excluded.{quote(column.name)}" for column in layout.replicated)
-        conflict = f"\nON CONFLICT ({names(layout.key_columns)}) DO UPDATE SET {updates}" if upsert else ""
-        for values in self._values(rows, layout.replicated):
-            yield f"INSERT INTO {name_of(layout.identifier)} ({names(layout.replicated)}) VALUES{values}{conflict}"
+    def _insert(self, write: Write, rows: Iterable[pa.RecordBatch], upsert: bool) -> Iterator[str]:
+        layout, synced_at = write.schema_update.after, dict(self._synced_at(write))
+        table, columns, conflict = name_of(layout.identifier), [*layout.replicated, *synced_at], ""
+        if upsert:
+            updates = ", ".join(f"{quote(column.name)} = excluded.{quote(column.name)}" for column in columns)
+            conflict = f"\nON CONFLICT ({names(layout.key_columns)}) DO UPDATE SET {updates}"
+        if upsert and synced_at:
+            table, conflict = f"{table} AS t", f"{conflict} WHERE {self.differs(layout.replicated)}"
+        for values in self._values(rows, layout.replicated, *synced_at.values()):
+            yield f"INSERT INTO {table} ({names(columns)}) VALUES{values}{conflict}"
 
     def _delete_absent(self, layout: TableLayout, present: Iterable[pa.RecordBatch]) -> Iterator[str]:
         key = layout.key_columns

@@ -23,10 +23,10 @@ from airflow_ddl_provider.model.types import Kind, Type
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import Converted
 from airflow_ddl_provider.targets.base import Written
+from airflow_ddl_provider.targets.sql.dialect import names
 from airflow_ddl_provider.targets.sql.generic.rows import RECEIPT, Batches, Rows, unmatched_rows
 from airflow_ddl_provider.targets.sql.generic.target import GenericTarget
 from airflow_ddl_provider.targets.sql.generic.types import encoded_type
-from airflow_ddl_provider.targets.sql.target import names
 
 BYTES_PER_INSERT = 64 << 20
 ROWS_PER_BATCH = 10_000

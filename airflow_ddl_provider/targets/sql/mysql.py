@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -15,10 +15,13 @@ from airflow_ddl_provider.model.errors import Problem, TableError, TransientErro
 from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.model.types import Kind, Type
+from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import join, string
-from airflow_ddl_provider.targets.base import Write, Written
+from airflow_ddl_provider.targets.base import Replace, Write, Written
 from airflow_ddl_provider.targets.sql import mysql_ddl, mysql_width
 from airflow_ddl_provider.targets.sql.dependents import NameHistory
+from airflow_ddl_provider.targets.sql.dialect import Inspected, Script, name_of, names, refused
+from airflow_ddl_provider.targets.sql.merging import SqlMerger, assignments, unmatched_rows
 from airflow_ddl_provider.targets.sql.mysql_obstacles import (
     PRIVILEGES,
     dependents,
@@ -27,8 +30,8 @@ from airflow_ddl_provider.targets.sql.mysql_obstacles import (
     privileges,
 )
 from airflow_ddl_provider.targets.sql.mysql_rules import KEY_BYTES, MysqlRules, key_bytes
+from airflow_ddl_provider.targets.sql.stamps import STAMPS
 from airflow_ddl_provider.targets.sql.stepwise import StepwiseTarget
-from airflow_ddl_provider.targets.sql.target import STAMPS, Inspected, Script, name_of, names, refused
 
 _KEY_SETTINGS = ("sql_require_primary_key", "sql_generate_invisible_primary_key", "innodb_force_primary_key")
 _LOCK_SECONDS = 5
@@ -38,7 +41,54 @@ _DIGEST = TargetColumn(0, 0, f"{OWN_PREFIX}row", Type(Kind.TEXT, 64, native="var
 _NUMBER = TargetColumn(0, 0, f"{OWN_PREFIX}number", Type(Kind.INTEGER, 64, native="bigint"))
 
 
+class MysqlMerger(SqlMerger):
+    dialect: MysqlTarget
+
+    def bring(self, name: str, columns: Sequence[TargetColumn], rows: Spool) -> str:
+        self._brought = self.dialect.temporary(f"{OWN_PREFIX}{name}", columns, self.key)
+        self.dialect.copy_in(self._brought, columns, rows)
+        return self._brought
+
+    def delete(self, condition: str | None = None) -> int:
+        # An alias in DELETE is looked for in the default database, so there must be one.
+        self.dialect.execute(f"USE {quote(self.layout.identifier.schema)}")
+        return self.dialect.execute(f"DELETE t FROM {self.table} t WHERE {condition or 'TRUE'}")
+
+    def update_from(self, rows: str, expressions: Mapping[str, str], condition: str) -> int:
+        settings = assignments(expressions, "t.")
+        return self.dialect.execute(f"UPDATE {self.table} t, {rows} r SET {settings} WHERE {condition}")
+
+    def stored_columns(self) -> Sequence[TargetColumn]:
+        generated = generated_columns(self.dialect.session, self.layout.identifier)
+        return [column for column in self.layout.columns if column.name not in generated]
+
+    def match(self, operation: Replace) -> Written:
+        """Matches the rows, and puts back the equal ones that deleting a surplus row took along."""
+        dialect, table, columns = self.dialect, self.table, self.stored_columns()
+        handle, digest, number = dialect.row_handle(self.layout), quote(_DIGEST.name), quote(_NUMBER.name)
+        # The source cannot give the values of their other columns.
+        if has_others := len(columns) > len(self.layout.replicated):
+            twins = dialect.temporary(f"{OWN_PREFIX}twins", [*columns, _DIGEST, _NUMBER])
+            dialect.execute(
+                f"INSERT INTO {twins} ({names([*columns, _DIGEST, _NUMBER])}) "
+                f"SELECT * FROM (SELECT {names(columns, 't.')}, {handle} AS {digest}, "
+                f"ROW_NUMBER() OVER (PARTITION BY {handle}) AS {number} FROM {table} t) t "
+                f"WHERE {number} > 1"
+            )
+        written = super().match(operation)
+        if written.deleted and has_others:
+            surplus = f"SELECT {digest} AS digest, count(*) AS n FROM {self._brought} GROUP BY 1"
+            dialect.execute(
+                f"INSERT INTO {table} ({names(columns)}) SELECT {names(columns, 't.')} FROM {twins} t "
+                f"JOIN ({surplus}) s ON s.digest = t.{digest} AND t.{number} > s.n"
+            )
+        elif written.deleted:
+            self.insert(unmatched_rows(self.read(columns), operation.rows, columns)[1])
+        return written
+
+
 class MysqlTarget(MysqlRules, StepwiseTarget):
+    merger_class = MysqlMerger
     stamp_columns = (
         "(name varchar(64) PRIMARY KEY, token varchar(100) NOT NULL, stamp longtext NOT NULL, marks longtext NOT NULL) "
         f"{mysql_ddl.OPTIONS}"
@@ -247,13 +297,10 @@ class MysqlTarget(MysqlRules, StepwiseTarget):
                 )
                 self.execute(f"DROP TEMPORARY TABLE {trial}")
 
-    def rename_table(self, old: TableIdentifier, new: TableIdentifier) -> str:
-        return f"RENAME TABLE {name_of(old)} TO {name_of(new)}"
-
     def ensure_schema(self, schema: str) -> None:
         self.execute(f"CREATE DATABASE IF NOT EXISTS {quote(schema)}")
 
-    def _brought_table(self, name: str, columns: Sequence[TargetColumn], key: Sequence[TargetColumn]) -> str:
+    def temporary(self, name: str, columns: Sequence[TargetColumn], key: Sequence[TargetColumn] = ()) -> str:
         # An index that is added later would commit the transaction.
         parts = [f"{quote(column.name)} {column.type} NULL" for column in columns]
         parts += [f"KEY ({names(key)})"] if key and sum(key_bytes(column.type) for column in key) <= KEY_BYTES else []
@@ -263,27 +310,11 @@ class MysqlTarget(MysqlRules, StepwiseTarget):
         self._temporaries.append(table)
         return table
 
-    def temporary(self, name: str, columns: Sequence[TargetColumn]) -> str:
-        return self._brought_table(name, columns, ())
+    def constant(self, text: str | None, column: TargetColumn) -> str:
+        return mysql.literals(self.encoded(text, column), column.type)[0].as_py() or "NULL"
 
-    def brought(
-        self, name: str, columns: Sequence[TargetColumn], key: Sequence[TargetColumn], rows: Iterable[pa.RecordBatch]
-    ) -> str:
-        table = self._brought_table(f"{OWN_PREFIX}{name}", columns, key)
-        self.copy_in(table, columns, rows)
-        return table
-
-    def prepare_join(self, table: str, key: Sequence[TargetColumn]) -> None:
-        """Does nothing: our tables have their index from the start."""
-
-    def delete_where(self, table: str, condition: str) -> int:
-        # An alias in DELETE is looked for in the default database, so there must be one.
-        self.execute(f"USE {quote(self._schema)}")
-        return self.execute(f"DELETE t FROM {table} t WHERE {condition}")
-
-    def update_from(self, table: str, rows: str, layout: TableLayout, condition: str) -> int:
-        values = ", ".join(f"t.{quote(column.name)} = r.{quote(column.name)}" for column in layout.replicated)
-        return self.execute(f"UPDATE {table} t, {rows} r SET {values} WHERE {condition}")
+    def analyze(self, identifier: TableIdentifier) -> None:
+        self.query(f"ANALYZE TABLE {name_of(identifier)}")
 
     def claim_range(self, table: str, number: int) -> bool:
         return bool(self.execute(f"INSERT IGNORE INTO {table} VALUES ({number})"))
@@ -300,37 +331,6 @@ class MysqlTarget(MysqlRules, StepwiseTarget):
         )
         digests = (f"IFNULL(SHA2({value}, 256), '')" for value in values)
         return f"SHA2(CONCAT_WS(',', {', '.join(digests)}), 256)"
-
-    def match_multiset(self, write: Write) -> Written:
-        """Matches the rows, and puts back the equal ones that deleting a surplus row took along."""
-        layout = write.schema_update.after
-        table, handle, columns = name_of(layout.identifier), self.row_handle(layout), self._stored(layout)
-        digest, number = quote(_DIGEST.name), quote(_NUMBER.name)
-        if layout.target_only:
-            # The source cannot give the values of their other columns.
-            twins = self.temporary(f"{OWN_PREFIX}twins", [*columns, _DIGEST, _NUMBER])
-            self.execute(
-                f"INSERT INTO {twins} ({names([*columns, _DIGEST, _NUMBER])}) "
-                f"SELECT * FROM (SELECT {names(columns, 't.')}, {handle} AS {digest}, "
-                f"ROW_NUMBER() OVER (PARTITION BY {handle}) AS {number} FROM {table} t) t "
-                f"WHERE {number} > 1"
-            )
-        written = super().match_multiset(write)
-        if written.deleted and layout.target_only:
-            surplus = f"SELECT {digest} AS digest, count(*) AS n FROM {self._temporaries[-1]} GROUP BY 1"
-            self.execute(
-                f"INSERT INTO {table} ({names(columns)}) SELECT {names(columns, 't.')} FROM {twins} t "
-                f"JOIN ({surplus}) s ON s.digest = t.{digest} AND t.{number} > s.n"
-            )
-        elif written.deleted:
-            self.execute(f"DROP TEMPORARY TABLE {self._temporaries.pop()}")
-            super().match_multiset(write)
-        return written
-
-    def _stored(self, layout: TableLayout) -> list[TargetColumn]:
-        """Returns the columns that are not generated."""
-        generated = generated_columns(self.session, layout.identifier)
-        return [column for column in layout.columns if column.name not in generated]
 
     def erase(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
         super().erase(identifier, backup_tables)

@@ -12,7 +12,7 @@ from airflow_ddl_provider.drivers.mysql import BINARY_COLLATION, literals
 from airflow_ddl_provider.model.layout import SchemaUpdate, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.rows.values import STRING
-from airflow_ddl_provider.targets.sql.target import Script, name_of, names, not_null_after_rows
+from airflow_ddl_provider.targets.sql.dialect import Script, name_of, names, not_null_after_rows
 
 MARK = "[airflow-ddl-provider]"
 """Ends the comment of a table that we created. The server has no id that would tell it from a later namesake."""

@@ -20,19 +20,20 @@ from airflow_ddl_provider.model.types import Type
 from airflow_ddl_provider.rows.values import STRING, Converted
 from airflow_ddl_provider.targets.base import Write, Written
 from airflow_ddl_provider.targets.sql import postgres_ddl, postgres_dependents
-from airflow_ddl_provider.targets.sql.postgres_ddl import PostgresRules
-from airflow_ddl_provider.targets.sql.postgres_encoding import ServerEncoding
-from airflow_ddl_provider.targets.sql.target import (
-    STAMPS,
+from airflow_ddl_provider.targets.sql.dialect import (
     Inspected,
     Script,
-    SqlTarget,
     connection_lost,
     name_of,
     names,
     refused,
     unwritable,
 )
+from airflow_ddl_provider.targets.sql.postgres_ddl import PostgresRules
+from airflow_ddl_provider.targets.sql.postgres_encoding import ServerEncoding
+from airflow_ddl_provider.targets.sql.postgres_merging import PostgresMerger
+from airflow_ddl_provider.targets.sql.stamps import STAMPS
+from airflow_ddl_provider.targets.sql.target import SqlTarget
 
 _COLUMNS = """
 SELECT c.oid, (SELECT oid FROM pg_class WHERE relnamespace = n.oid AND relname = %(stamps)s), k.conname, k.conkey,
@@ -49,6 +50,7 @@ _DEPENDED_ON = ("0A000", "2BP01")
 
 class PostgresTarget(PostgresRules, SqlTarget):
     parallel = True
+    merger_class = PostgresMerger
 
     @cached_property
     def session(self) -> postgres.Session:
@@ -262,42 +264,6 @@ class PostgresTarget(PostgresRules, SqlTarget):
     def prepare_join(self, table: str, key: Sequence[TargetColumn]) -> None:
         self.execute("SET LOCAL default_statistics_target = 5; SET LOCAL work_mem = '64MB'")
         self.execute(f"ANALYZE {table} ({names(key)})" if key else f"ANALYZE {table}")
-
-    def merge(
-        self, table: str, layout: TableLayout, rows: str | None, deleted: str | None, only: str | None
-    ) -> Written:
-        try:
-            with self.connection.transaction():
-                return self._merge_in_one_pass(table, layout, rows, deleted, only)
-        except psycopg.errors.UniqueViolation:
-            # Deleting a row that others refer to could cascade.
-            if rows is None or self.query(f"SELECT FROM pg_constraint WHERE confrelid = {literal(table)}::regclass"):
-                raise
-        # Rows that trade values of someone's unique index collide when they are updated one by one.
-        removed = super().merge(table, layout, None, deleted, only).deleted
-        moved, same = self.temporary(f"{OWN_PREFIX}moved", layout.columns), f"({names(layout.key_columns, 't.')})"
-        values = ", ".join(f"{'r' if column.source else 't'}.{quote(column.name)}" for column in layout.columns)
-        updated = self.execute(
-            f"WITH old AS (DELETE FROM {table} t USING {rows} r WHERE {same} = ({names(layout.key_columns, 'r.')}) "
-            f"AND {self.differs(layout.replicated)} RETURNING {values}) INSERT INTO {moved} SELECT * FROM old"
-        )
-        self.execute(f"INSERT INTO {table} ({names(layout.columns)}) OVERRIDING SYSTEM VALUE SELECT * FROM {moved}")
-        return Written(updated + super().merge(table, layout, rows, None, None).written, removed)
-
-    def _merge_in_one_pass(
-        self, table: str, layout: TableLayout, rows: str | None, deleted: str | None, only: str | None
-    ) -> Written:
-        if rows is None or self.connection.info.server_version < 150000:
-            return super().merge(table, layout, rows, deleted, only)
-        removed = super().merge(table, layout, None, deleted, only).deleted
-        replicated, key = layout.replicated, layout.key_columns
-        written = self.execute(
-            f"MERGE INTO {table} t USING {rows} r ON ({names(key, 't.')}) = ({names(key, 'r.')}) "
-            f"WHEN MATCHED AND {self.differs(replicated)} THEN UPDATE SET "
-            f"({names(replicated)}) = ROW({names(replicated, 'r.')}) "
-            f"WHEN NOT MATCHED THEN INSERT ({names(replicated)}) VALUES ({names(replicated, 'r.')})"
-        )
-        return Written(written, removed)
 
     def differs(self, columns: Sequence[TargetColumn]) -> str:
         # Compares the stored bytes: json and point have no equality, and 1.0 equals 1.00.

@@ -14,7 +14,7 @@ from airflow_ddl_provider.model.layout import SchemaUpdate, TableLayout
 from airflow_ddl_provider.model.types import Kind, Type, widens
 from airflow_ddl_provider.rows.values import Converted, refusing
 from airflow_ddl_provider.targets.base import Target
-from airflow_ddl_provider.targets.sql.target import Script, name_of, names, not_null_after_rows
+from airflow_ddl_provider.targets.sql.dialect import Script, name_of, names, not_null_after_rows
 
 
 class PostgresRules(Target):

@@ -22,7 +22,9 @@ from airflow_ddl_provider.rows.values import Converted, arrow_type, typed
 from airflow_ddl_provider.targets.base import Replace, Target, Write, Written
 from airflow_ddl_provider.targets.sql import sqlite_ddl, sqlite_definitions, sqlite_dependents
 from airflow_ddl_provider.targets.sql.dependents import in_the_way
-from airflow_ddl_provider.targets.sql.target import Inspected, Script, SqlTarget, name_of, names, refused, unwritable
+from airflow_ddl_provider.targets.sql.dialect import Inspected, Script, names, refused, unwritable
+from airflow_ddl_provider.targets.sql.merging import SqlMerger
+from airflow_ddl_provider.targets.sql.target import SqlTarget
 
 _TYPES = {
     type_.kind: replace(type_, dialect=sqlite.DIALECT, native=native)
@@ -68,7 +70,25 @@ def _encoded(type_: Type) -> pa.DataType:
     return pa.int64() if type_.kind == Kind.BOOLEAN else arrow_type(type_)
 
 
+class SqliteMerger(SqlMerger):
+    @cached_property
+    def same_key(self) -> str:
+        # The first test can use the key's index, whatever its collation. The second tells 'a' from 'A'.
+        return f"{super().same_key} AND ({_binary(self.key)}) = ({names(self.key, 'r.')})"
+
+    def among(self, keys: str) -> str:
+        return f"{super().among(keys)} AND ({_binary(self.key)}) IN (SELECT {names(self.key, 'r.')} FROM {keys} r)"
+
+    def match(self, operation: Replace) -> Written:
+        """Matches the rows. A load first deletes those with a value of another type, which cannot be compared."""
+        damaged = sum(self.delete(_of_another_type(column)) for column in self.layout.replicated if operation.load)
+        written = super().match(operation)
+        return replace(written, deleted=written.deleted + damaged)
+
+
 class SqliteTarget(SqliteRules, SqlTarget):
+    merger_class = SqliteMerger
+
     @cached_property
     def connection(self) -> sqlite3.Connection:
         path = Path(self.endpoint.path or "").absolute()
@@ -164,13 +184,12 @@ class SqliteTarget(SqliteRules, SqlTarget):
         lenient = table is not None and sqlite_definitions.resolves_conflicts(table.marks["definition"])
         self.or_abort = " OR ABORT" if lenient else ""
 
-    def same_key(self, key: Sequence[TargetColumn]) -> str:
-        # The first test can use the key's index, whatever its collation. The second tells 'a' from 'A'.
-        return f"{super().same_key(key)} AND ({_binary(key)}) = ({names(key, 'r.')})"
+    def constant(self, text: str | None, column: TargetColumn) -> str:
+        return sqlite_ddl.constant(self.encoded(text, column)[0].as_py())
 
-    def delete_among(self, table: str, keys: str, key: Sequence[TargetColumn]) -> int:
-        listed = f"IN (SELECT {names(key, 'r.')} FROM {keys} r)"
-        return self.delete_where(table, f"({names(key, 't.')}) {listed} AND ({_binary(key)}) {listed}")
+    def analyze(self, identifier: TableIdentifier) -> None:
+        self.execute("PRAGMA analysis_limit = 1000")
+        super().analyze(identifier)
 
     def copy_in(self, table: str, columns: Sequence[TargetColumn], batches: Iterable[pa.RecordBatch]) -> None:
         insert = f"INSERT{self.or_abort} INTO {table} ({names(columns)}) VALUES ({', '.join('?' * len(columns))})"
@@ -207,25 +226,12 @@ class SqliteTarget(SqliteRules, SqlTarget):
     def script(self, schema_update: SchemaUpdate) -> Script:
         return sqlite_ddl.script(schema_update)
 
-    def temporary(self, name: str, columns: Sequence[TargetColumn]) -> str:
-        self.execute(f"CREATE TEMP TABLE {quote(name)} ({', '.join(f'{quote(s.name)} {s.type}' for s in columns)})")
-        return quote(name)
-
     def prepare_join(self, table: str, key: Sequence[TargetColumn]) -> None:
         if key:
             self.execute(f"CREATE INDEX temp.{quote(table)} ON {table} ({names(key)})")
 
     def differs(self, columns: Sequence[TargetColumn]) -> str:
         return f"({_binary(columns)}) IS NOT ({names(columns, 'r.')})"
-
-    def match_multiset(self, write: Write) -> Written:
-        """Matches the rows. A load first deletes those with a value of another type, which cannot be compared."""
-        layout, damaged = write.schema_update.after, 0
-        if isinstance(write.operation, Replace) and write.operation.load:
-            for column in layout.replicated:
-                damaged += self.delete_where(name_of(layout.identifier), _of_another_type(column))
-        written = super().match_multiset(write)
-        return replace(written, deleted=written.deleted + damaged)
 
     def row_handle(self, layout: TableLayout) -> str:
         taken = {self.normalize_identifier(column.name) for column in layout.columns}

@@ -10,10 +10,10 @@ from decimal import Decimal
 import pyarrow as pa
 
 from airflow_ddl_provider.drivers import literal, quote
-from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
+from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.rows.values import STRING, typed
-from airflow_ddl_provider.targets.sql.target import Script, name_of, names
+from airflow_ddl_provider.targets.sql.dialect import Script, name_of, names
 
 MARK = "/* airflow-ddl-provider */"
 """Stays in the table's definition through ALTERs, and tells our table from another of its name."""
@@ -46,7 +46,9 @@ def script(schema_update: SchemaUpdate) -> Script:
         # A column can be NOT NULL only once its rows are written.
         before = was.get(column.id)
         loose = before is None or before.nullable or before.field_id != column.field_id
-        return replace(column, nullable=column.nullable or (loose and not schema_update.clear))
+        # Rows that are restored into a cleared table may lack the value too.
+        empty = schema_update.clear and not new.having(Role.SYNC)
+        return replace(column, nullable=column.nullable or (loose and not empty))
 
     between = replace(new, columns=tuple(map(meanwhile, new.columns)))
     copied = not schema_update.externally_managed and (
@@ -59,7 +61,7 @@ def script(schema_update: SchemaUpdate) -> Script:
         stay = [column for earlier, column in schema_update.pairs if earlier.field_id == column.field_id]
         before += _rebuild(between, [] if schema_update.clear else stay)
     for column in schema_update.added:
-        if column.id in schema_update.initial_defaults:
+        if column.id in schema_update.initial_defaults and (copied or not column.sync):
             before.append(
                 f"UPDATE {name_of(new.identifier)} SET {quote(column.name)} = "
                 f"{_fill(column, schema_update.initial_defaults[column.id])}"
@@ -89,9 +91,11 @@ def _alters(schema_update: SchemaUpdate, old: TableLayout, copied: bool) -> Iter
     for name, new_name in [*parked.items(), *schema_update.renames()]:
         yield f"ALTER TABLE {table} RENAME COLUMN {quote(name)} TO {quote(new_name)}"
     if not copied:
-        yield from (
-            f"ALTER TABLE {table} ADD COLUMN {quote(column.name)} {column.type}" for column in schema_update.added
-        )
+        for column in schema_update.added:
+            # A default fills old rows without touching them. It cannot be dropped, so only our own columns get one.
+            text = schema_update.initial_defaults.get(column.id) if column.sync else None
+            default = "" if text is None else f" DEFAULT {_fill(column, text)}"
+            yield f"ALTER TABLE {table} ADD COLUMN {quote(column.name)} {column.type}{default}"
         yield from (f"ALTER TABLE {table} DROP COLUMN {quote(name)}" for name in parked.values())
 
 

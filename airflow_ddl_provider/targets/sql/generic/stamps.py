@@ -15,7 +15,7 @@ from airflow_ddl_provider.targets.sql.generic.dependent_objects import Owed
 from airflow_ddl_provider.targets.sql.generic.rows import Rows
 from airflow_ddl_provider.targets.sql.generic.steps import Step
 from airflow_ddl_provider.targets.sql.generic.types import DialectTypes
-from airflow_ddl_provider.targets.sql.target import STAMPS
+from airflow_ddl_provider.targets.sql.stamps import STAMPS
 
 _NO_COLUMN = "\n"
 """The id of no source column."""

@@ -21,13 +21,14 @@ from airflow_ddl_provider.model.types import Kind, Type
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING, Converted
 from airflow_ddl_provider.targets.base import Staged, Target, Write, Written, marker_name, overtaken
+from airflow_ddl_provider.targets.sql.dialect import connection_lost, refused
 from airflow_ddl_provider.targets.sql.generic.dependent_objects import DependentObjects, Owed
 from airflow_ddl_provider.targets.sql.generic.rows import RECEIPT, Rows
 from airflow_ddl_provider.targets.sql.generic.stamps import Marks, ReshapeState, StampRow, Stamps, layout_of, partway
 from airflow_ddl_provider.targets.sql.generic.statements import MARK, Statements
 from airflow_ddl_provider.targets.sql.generic.steps import Step, Stepper
 from airflow_ddl_provider.targets.sql.generic.types import DialectTypes
-from airflow_ddl_provider.targets.sql.target import STAMPS, connection_lost, refused
+from airflow_ddl_provider.targets.sql.stamps import STAMPS
 
 _CUT_SHORT = "a change to the target table was cut short"
 
