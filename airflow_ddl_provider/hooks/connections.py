@@ -22,6 +22,7 @@ from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.get_provider_info import OPTIONS, SECTION
 from airflow_ddl_provider.model.errors import SetupError
 from airflow_ddl_provider.model.policy import DEFAULT_POLICY, Policy
+from airflow_ddl_provider.model.subscription import Subscription
 
 if TYPE_CHECKING:
     from airflow_ddl_provider.engine.context import Settings
@@ -59,6 +60,12 @@ def endpoint(conn_id: str) -> Endpoint:
     return Endpoint(
         conn_id, conn_type, _connector(connection, hook), None, fields, getattr(hook, "get_sqlalchemy_engine", None)
     )
+
+
+def source_endpoint(subscription: Subscription) -> Endpoint:
+    """Returns the source's endpoint, with that of its standby if the subscription names one."""
+    source = endpoint(subscription.source_conn_id)
+    return replace(source, standby=endpoint(subscription.read_conn_id)) if subscription.read_conn_id else source
 
 
 def _path(connection: Any) -> str:
