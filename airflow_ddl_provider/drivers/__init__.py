@@ -21,6 +21,8 @@ class Endpoint:
     """The connection's host, port, login, password, schema and extra."""
     engine: Callable[[], Any] | None = None
     """Gives the hook's SQLAlchemy engine, if it has one. Its URL may lack the connection's extras."""
+    standby: Endpoint | None = None
+    """Of a source: the standby that serves its loads and `verify`."""
 
     @property
     def address(self) -> tuple[object, ...]:

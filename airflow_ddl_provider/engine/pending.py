@@ -134,6 +134,8 @@ def _reload(session: LedgerSession, record: TableRecord, request: Request) -> No
         session.add_event(
             record, Verb.RELOAD, f"{actor} asked for a reload. The one under way serves for it.", actor=actor
         )
+        if record.load:
+            record.hurry_load()
         return
     _accept(session, record, request, f"{actor} asked for a reload.")
     record.mark(None)

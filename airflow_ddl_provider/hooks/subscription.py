@@ -76,7 +76,7 @@ class SubscriptionHook(BaseHook):
 
         subscription = self.subscription
         with ExitStack() as stack:
-            source = open_source(connections.endpoint(subscription.source_conn_id), subscription)
+            source = open_source(connections.source_endpoint(subscription), subscription)
             target = open_target(connections.endpoint(subscription.target_conn_id))
             stack.callback(source.close)
             stack.callback(target.close)

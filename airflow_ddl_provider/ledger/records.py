@@ -42,6 +42,8 @@ class Load:
     bounds: tuple[tuple[str, ...], ...]
     rows: int
     """An estimate."""
+    point: str = ""
+    """The point in the source's log that a standby must have replayed before it serves a range."""
 
     @property
     def ranges(self) -> int:
@@ -72,6 +74,10 @@ class RangeResult:
     tally: Tally = field(default_factory=Tally)
     cause: str = ""
     remedy: str = ""
+    points: tuple[str, ...] = ()
+    """How far in the source's log each of its snapshots saw. A failover may lose that much."""
+    waiting: str = ""
+    """Why the standby cannot serve the range yet. Unlike a `cause`, it may pass by itself."""
 
 
 @dataclass(frozen=True)
@@ -206,6 +212,8 @@ class TableRecord:
     decided_under: str = ""
     """A digest of the settings under which the target was last found to need nothing."""
     load: Load | None = None
+    urgent: bool = False
+    """A person asked for the load that has begun, so it does not wait for the load window."""
     plan: TablePlan | None = None
     """The plan that is waiting or loading."""
     announced: tuple[str, ...] = ()
@@ -356,6 +364,9 @@ class TableRecord:
     def begin_load(self, load: Load) -> None:
         self.load = load
 
+    def hurry_load(self) -> None:
+        self.urgent = True
+
     def end_load(self) -> None:
         self.load = None
 
@@ -383,6 +394,7 @@ class TableRecord:
     def settle(self, settings_digest: str) -> None:
         """Clears all that was waiting, because the target now equals the snapshot."""
         self.decided_under, self.plan, self.approved, self.announced = settings_digest, None, None, ()
+        self.urgent = False
         self.end_release()
         if self.bindings.suspects:
             self.bindings = replace(self.bindings, suspects=())

@@ -41,12 +41,14 @@ STORED_KEYS = {
     "TargetColumn": _keys("id field_id name type nullable comment source foreign sync"),
     "Partition": _keys("transform", column_id="slot"),
     "OptionBindings": _keys("options pinned excluded_by suspects later inherited excluded_as"),
-    "RangeResult": _keys("receipt rows tally cause remedy"),
+    "RangeResult": _keys("receipt rows tally cause remedy points waiting"),
     "Tally": _keys("infinities nulled truncated zero_dates"),
     "Request": _keys("verb table_uid actor detail at"),
     "Version": _keys("number table changes statements at"),
     "Event": _keys("table kind message severity code actor at id"),
-    "TableStatus": _keys("table state cause next_step target synced_at moved_at ranges_done ranges damage"),
+    "TableStatus": _keys(
+        "table state cause next_step target synced_at moved_at ranges_done ranges damage waits_until"
+    ),
     "_Intent": _keys("steps fallback owed done catalog preparing binding scratch dependents", tables="places"),
     "_Row": _keys("token stamp marks", identifier="place"),
     "StoredStamp": _keys("token stamp marks", identifier="place"),
@@ -55,12 +57,12 @@ STORED_KEYS = {
     "TableRecord": _keys(
         "name uid state cause next_step moved_at former_names hold seen followed_by stamp writing "
         "decided_under load plan announced approved divergence verified_at verification "
-        "damage overwritten accepted forecast_inputs last_load",
+        "damage overwritten accepted forecast_inputs urgent last_load",
         bindings="lineage",
     ),
     "FinishedLoad": _keys("at rows seconds"),
     "Hold": _keys("listing pause mark"),
-    "Load": _keys("id table layout handle batch bounds rows"),
+    "Load": _keys("id table layout handle batch bounds rows point"),
     "TablePlan": _keys(
         "table action cause next_step changes statements reread notes table_statements",
         schema_update="reshape",

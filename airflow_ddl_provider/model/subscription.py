@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, 
 
 from airflow_ddl_provider.model import table_properties
 from airflow_ddl_provider.model.layout import SyncKind
+from airflow_ddl_provider.model.load_window import LoadWindow, parse_window
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.types import parse_type
@@ -57,6 +58,11 @@ def _has_placeholder(template: str | None) -> bool:
 
 def _type(text: str) -> str:
     parse_type(text)
+    return text
+
+
+def _window(text: str) -> str:
+    parse_window(text)
     return text
 
 
@@ -187,7 +193,7 @@ class Subscription(BaseModel):
     max_parallel_reads: PositiveInt = 4
     type_map: dict[Name, Annotated[str, AfterValidator(_type)]] = Field(default_factory=dict)
     read_conn_id: Name | None = None
-    load_window: Name | None = None
+    load_window: Annotated[str, AfterValidator(_window)] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -201,7 +207,13 @@ class Subscription(BaseModel):
                 raise ValueError(f"overrides gives every table of {key} one target_name; put {{table}} into it")
         if self.publication and self.capture == "compare":
             raise ValueError("publication is for reading the log, which capture='compare' does not do")
+        if self.read_conn_id == self.source_conn_id:
+            raise ValueError("read_conn_id must name a standby, not source_conn_id. Leave it out to read the source")
         return self
+
+    @property
+    def window(self) -> LoadWindow | None:
+        return parse_window(self.load_window) if self.load_window else None
 
     @property
     def only_schema(self) -> str | None:
