@@ -119,17 +119,21 @@ def open_ledger(stand_in: Path | None = None) -> Ledger:
     """Opens the ledger. If it is a SQLite file that has yet to be created, `stand_in` is created in its place."""
     from airflow_ddl_provider.ledger.store import Ledger
 
-    def opened(found: Endpoint) -> Ledger:
+    try:
+        found = ledger_endpoint()
         path = Path(found.path or "")
         if stand_in and found.conn_type == "sqlite" and not path.exists() and os.access(path.parent, os.W_OK):
             found = replace(found, path=str(stand_in))
         return Ledger(found)
+    except SetupError as error:
+        if not _option("ledger_conn_id"):
+            raise
+        raise SetupError(f"The ledger cannot be opened. {error.cause}", error.remedy) from None
 
+
+def ledger_endpoint() -> Endpoint:
     if conn_id := _option("ledger_conn_id"):
-        try:
-            return opened(endpoint(conn_id))
-        except SetupError as error:
-            raise SetupError(f"The ledger cannot be opened. {error.cause}", error.remedy) from None
+        return endpoint(conn_id)
     executors = conf.get("core", "executor", fallback="LocalExecutor") or ""
     # Inside a Kubernetes worker's pod the executor reads as LocalExecutor.
     if "AIRFLOW_IS_K8S_EXECUTOR_POD" in os.environ or not all(
@@ -141,7 +145,7 @@ def open_ledger(stand_in: Path | None = None) -> Ledger:
         )
     home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
     home.mkdir(parents=True, exist_ok=True)
-    return opened(Endpoint("the default ledger", "sqlite", lambda: None, str(home / "ddl_provider.db")))
+    return Endpoint("the default ledger", "sqlite", lambda: None, str(home / "ddl_provider.db"))
 
 
 @contextmanager

@@ -126,12 +126,13 @@ _BY_CONN_TYPE = {
 }
 
 
-def open_database(endpoint: Endpoint) -> Database:
+def open_database(endpoint: Endpoint, migrate: bool = True) -> Database:
     if endpoint.conn_type not in _BY_CONN_TYPE:
         raise SetupError(
             f"Connection {endpoint.conn_id} is of type {endpoint.conn_type}, which cannot hold the ledger.",
             f"Set [ddl_provider] ledger_conn_id to a connection of type {' or '.join(_BY_CONN_TYPE)}.",
         )
     database: Database = resolve_name(f"{__package__}.{_BY_CONN_TYPE[endpoint.conn_type]}")(endpoint)
-    database.migrate()
+    if migrate:
+        database.migrate()
     return database

@@ -36,8 +36,8 @@ def _moment(seconds: float | None) -> datetime | None:
 
 
 class Ledger:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.database = open_database(endpoint)
+    def __init__(self, endpoint: Endpoint, migrate: bool = True) -> None:
+        self.database = open_database(endpoint, migrate)
 
     def close(self) -> None:
         self.database.engine.dispose()
