@@ -67,6 +67,15 @@ def test_a_name_that_a_reader_cannot_take_is_refused_and_the_remedy_works(world,
     world.assert_equal()
 
 
+def test_a_flag_that_spark_reserves_is_refused_and_the_remedy_works(world):
+    world.subscribe(overrides={"public.t": TableOptions(deleted_flag="_deleted")})
+    change(world, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    assert 'TableOptions(deleted_flag="_is_deleted")' in world.reason("t") and not on_disk(world)
+    world.subscribe(overrides={"public.t": TableOptions(deleted_flag="_is_deleted")})
+    world.sync()
+    assert world.target.rows("t") == [(1, False)]
+
+
 def test_the_order_of_a_keys_columns_makes_no_new_schema(world):
     world.sql("CREATE TABLE t (id int, tenant int, v int, PRIMARY KEY (tenant, id))")
     for number in range(3):
