@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +15,7 @@ from pyiceberg.schema import Schema
 
 from airflow_ddl_provider.model.layout import TargetColumn
 from airflow_ddl_provider.model.types import Kind
+from airflow_ddl_provider.rows import matching
 from airflow_ddl_provider.rows.matching import comparison_key
 from airflow_ddl_provider.targets.iceberg.files import grouped
 
@@ -74,6 +77,26 @@ def key_filters(columns: Sequence[TargetColumn], batches: Iterable[pa.RecordBatc
     copies = (batch.select(labels).take(pa.arange(0, batch.num_rows)) for batch in batches)
     for group in grouped(copies, KEY_BYTES):
         yield KeyFilter(columns, pa.concat_batches(group))
+
+
+def paired(
+    old: Iterable[pa.RecordBatch], new: Iterable[pa.RecordBatch]
+) -> Iterator[tuple[pa.RecordBatch | None, pa.RecordBatch | None]]:
+    """Does what `buckets` does, without a detour over the disk if both sides fit into one bucket."""
+    sides, size = (iter(old), iter(new)), 0
+    heads = deque[pa.RecordBatch](), deque[pa.RecordBatch]()
+    for side, head in zip(sides, heads, strict=True):
+        for batch in side:
+            head.append(batch)
+            if (size := size + batch.get_total_buffer_size()) > matching.BUCKET_BYTES:
+                return matching.buckets(chain(_drained(heads[0]), sides[0]), chain(_drained(heads[1]), sides[1]))
+    left, right = (pa.concat_batches(head) if any(map(len, head)) else None for head in heads)
+    return iter([(left, right)])
+
+
+def _drained(batches: deque[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    while batches:
+        yield batches.popleft()
 
 
 def same_rows(new: pa.RecordBatch, old: pa.RecordBatch, match: pa.Array, columns: Sequence[TargetColumn]) -> pa.Array:

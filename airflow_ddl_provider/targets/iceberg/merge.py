@@ -21,7 +21,7 @@ from airflow_ddl_provider.targets.base import Replace, Write, Written
 from airflow_ddl_provider.targets.iceberg import cleanup, sync_columns
 from airflow_ddl_provider.targets.iceberg.commits import IcebergCommit
 from airflow_ddl_provider.targets.iceberg.files import NO_POSITIONS, POSITION, Part
-from airflow_ddl_provider.targets.iceberg.lookup import KeyFilter, key_filters, same_rows
+from airflow_ddl_provider.targets.iceberg.lookup import KeyFilter, key_filters, paired, same_rows
 from airflow_ddl_provider.targets.iceberg.partitions import is_bound
 from airflow_ddl_provider.targets.iceberg.salvage import salvage
 from airflow_ddl_provider.targets.iceberg.snapshots import Delta
@@ -61,7 +61,7 @@ class Merge:
         )
         # Whether a row that is the same as its old version is left alone.
         self.compares = bool(self.sync) or (write.has_all_rows and not self.replacing)
-        self.rows: Iterable[pa.RecordBatch] = write.patch.rows
+        self.rows: list[Iterable[pa.RecordBatch]] = [write.patch.rows]
         """The rows to add. Those without sync columns take the values of a row that is written now."""
         self.added: list[DataFile] = []
         self.written = self.deleted = 0
@@ -166,8 +166,7 @@ class Merge:
         patch, vanished = self.write.patch, self._delete_absent(parts)
         if self.sync or self.carried:
             self._merge(parts, self._hits(parts, self._merged_columns(), patch.deleted, patch.rows), patch.rows)
-            assert isinstance(self.rows, Spool)
-            self.rows.absorb(vanished)
+            self.rows.append(vanished)
             return
         self.written = patch.rows.rows
         if self.write.count is not None or patch.rows.bytes < 4 * SMALL_BYTES:
@@ -177,7 +176,7 @@ class Merge:
         with ThreadPoolExecutor(1, thread_name_prefix="ddl-write") as pool:
             writing = pool.submit(self.files.write, patch.rows, self.layout.columns)
             self._delete_old_versions(parts)
-        self.rows, self.added = (), writing.result()
+        self.rows, self.added = [], writing.result()
 
     def _delete_old_versions(self, parts: list[Part]) -> None:
         patch, replaced = self.write.patch, Spool()
@@ -218,17 +217,21 @@ class Merge:
 
     def _merge(self, parts: list[Part], held: Iterable[pa.RecordBatch], rows: Iterable[pa.RecordBatch]) -> None:
         """Puts `rows` in the place of the located rows `held`, by writing only what differs."""
-        self.rows = merged = Spool()
-        for old, new in buckets(self._keyed(held), self._keyed(rows)):
+        earlier, last = Spool(), list[pa.RecordBatch]()
+        for old, new in paired(self._keyed(held), self._keyed(rows)):
+            # The rows of the last pair, which is mostly the only one, stay in memory.
+            while last:
+                earlier.add(last.pop(0))
             if old is not None and self.key:
                 new, marked = self._merge_by_key(parts, old, new)
-                merged.add(marked)
+                last.append(marked)
             else:
                 self.deleted += self._delete(parts, unmatched(old, new))
                 new = unmatched(new, old)
             if new is not None:
-                merged.add(new.drop_columns(COMPARISON_KEY))
+                last.append(new.drop_columns(COMPARISON_KEY))
                 self.written += new.num_rows
+        self.rows = [earlier, last]
 
     def _merge_by_key(
         self, parts: list[Part], old: pa.RecordBatch, new: pa.RecordBatch | None
@@ -291,12 +294,12 @@ class Merge:
         """Returns how many live rows the table will have."""
         marks = delete_columns(self.layout)
         if not marks:
-            return sum(map(self.files.live_rows, parts)) + sum(batch.num_rows for batch in self.rows)
+            return sum(map(self.files.live_rows, parts)) + sum(batch.num_rows for batch in chain(*self.rows))
         batches = chain(self._located(parts, marks), self._new_rows())
         return sum(is_marked(batch, self.layout).false_count for batch in batches)
 
     def _new_rows(self) -> Iterator[pa.RecordBatch]:
-        for batch in self.rows:
+        for batch in chain(*self.rows):
             has_them = all(column.label in batch.schema.names for column in self.sync)
             yield batch if has_them else sync_columns.stamped(batch, self.layout, self.time)
 
