@@ -22,7 +22,7 @@ def _keys(same: str, **renamed: str) -> dict[str, str]:
 STORED_KEYS = {
     "Stamp": _keys(
         "subscription table_uid token parent batch source layout excluded version loaded_version format lossy"
-        " database deployment checksum unfinished synced_at",
+        " database deployment checksum unfinished synced_at former_names",
         bindings="lineage",
         backup_tables="asides",
         applied_statements="spent",
@@ -38,7 +38,7 @@ STORED_KEYS = {
         "key comment constraints last_id partition key_name properties", identifier="place", columns="slots"
     ),
     "TableIdentifier": _keys("schema name"),
-    "TargetColumn": _keys("id field_id name type nullable comment source foreign sync"),
+    "TargetColumn": _keys("id field_id name type nullable comment source foreign sync origin"),
     "Partition": _keys("transform", column_id="slot"),
     "OptionBindings": _keys("options pinned excluded_by suspects later inherited excluded_as"),
     "RangeResult": _keys("receipt rows tally cause remedy points waiting"),
@@ -64,7 +64,7 @@ STORED_KEYS = {
     "Hold": _keys("listing pause mark"),
     "Load": _keys("id table layout handle batch bounds rows point"),
     "TablePlan": _keys(
-        "table action cause next_step changes statements reread notes table_statements",
+        "table action cause next_step changes statements reread notes touch_all table_statements",
         schema_update="reshape",
         applied_statements="spent",
     ),

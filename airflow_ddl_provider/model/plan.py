@@ -48,6 +48,8 @@ class TablePlan:
     """Digests of the schema archive's statements that it uses up."""
     notes: tuple[str, ...] = ()
     """What a person should know once it has run."""
+    touch_all: bool = False
+    """Every row takes a new `synced_at`."""
     table_statements: tuple[str, ...] | None = None
     """The statements for the table itself, if `statements` also has some for the views on it."""
 
