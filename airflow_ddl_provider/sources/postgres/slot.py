@@ -238,9 +238,9 @@ class ReplicationSlot:
             )
         return Marker(int(lsn), text, int(xid))
 
-    def peek(self, upto: int, entries: int | None) -> str:
+    def peek(self, upto: int, entries: int | None, rewrites: bool = False) -> str:
         """Returns a FROM item that peeks at the log. It is binary, because others' messages can hold any bytes."""
-        options = "'include-xids', '0'"
+        options = f"'include-xids', '0', 'include-rewrites', '{int(rewrites)}'"
         if self.publication:
             options = (
                 f"'proto_version', '1', 'messages', 'true', 'publication_names', {literal(quote(self.publication))}"
