@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from airflow_ddl_provider.engine import loads, stamps
+from airflow_ddl_provider.engine import loads, marks, restoring, stamps
 from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.engine.planning import PlannedTable
 from airflow_ddl_provider.engine.reading import Reader
@@ -19,7 +19,7 @@ from airflow_ddl_provider.model.layout import Role, Stamp
 from airflow_ddl_provider.model.plan import Action
 from airflow_ddl_provider.model.schema import ResyncReason
 from airflow_ddl_provider.model.states import SYSTEM, Severity, State, now
-from airflow_ddl_provider.model.sync_columns import commit_time
+from airflow_ddl_provider.model.sync_columns import commit_time, former_names, without_sync_columns
 from airflow_ddl_provider.rows.checksum import Checksum
 from airflow_ddl_provider.sources.base import Bound, Size, Snapshot
 from airflow_ddl_provider.targets.base import Patch, Publish, Replace, Staged, Write, Written
@@ -104,18 +104,14 @@ def _read(
     )
     optional = plan.action == Action.NONE and same and record.writing is None
     write = Write(planned.inspected, stamp, plan.schema_update, optional=optional, scrub=_removes_excluded(planned))
-    write = replace(
-        write,
-        drop_deleted=plan.schema_update.ends_soft_deletes,
-        touch_all=bool(plan.schema_update.before and plan.schema_update.after.sync_column("synced_at"))
-        and bool(plan.schema_update.initial_defaults or any(c.sync == "synced_at" for c in plan.schema_update.added)),
-    )
+    write = replace(write, drop_deleted=plan.schema_update.ends_soft_deletes, touch_all=plan.touch_all)
+    copied = without_sync_columns(plan.schema_update)
     reader = Reader(context, snapshot, planned.tracked, plan.schema_update.after)
     touched = session.resyncs(record, ResyncReason.TOUCHED) or (
         planned.tracked.compared and session.backlog[record.uid]
     )
     # Defaults in old rows change the checksum, without which `verify` cannot judge a compared table that is behind.
-    filled = planned.tracked.compared and plan.schema_update.initial_defaults and old and old.checksum
+    filled = planned.tracked.compared and copied.initial_defaults and old and old.checksum
     if ranges is None and (plan.reread or touched or filled):
         rows = reader.whole()
         # The load of a table that follows a log goes without: its first changed row would void the checksum.
@@ -145,7 +141,7 @@ def _read(
         write = replace(write, operation=patch)
     if old and patch.is_empty and not write.has_all_rows:
         checksum = Checksum.parse(old.checksum, old.layout)
-        write = _with_checksum(write, old, checksum and checksum.after(plan.schema_update))
+        write = _with_checksum(write, old, checksum and checksum.after(copied))
     return _commit_of(planned, write, sum(result.rows for result in ranges or ()), reader.conformer.tally)
 
 
@@ -154,6 +150,7 @@ def _commit_time(context: Context, planned: PlannedTable) -> datetime | None:
     assert planned.plan.schema_update is not None
     known = (planned.record.stamp, planned.inspected.stamp if planned.inspected else None)
     earlier = [stamp.synced_at for stamp in known if stamp]
+    earlier.append(marks.latest_adopted_time(context.target, planned.plan.schema_update))
     return commit_time(planned.plan.schema_update.after, context.target, now(), earlier)
 
 
@@ -196,6 +193,7 @@ def _next_stamp(session: LedgerSession, planned: PlannedTable) -> Stamp:
         bindings=replace(record.bindings, suspects=()),
         excluded=tuple(sorted(planned.tracked.resolved.excluded)),
         version=version,
+        former_names=former_names(old, schema_update.after),
         loaded_version=old.loaded_version if old and not planned.plan.action.loads else version,
         backup_tables=(*schema_update.backup_tables, *filter(None, [schema_update.backup_table])),
         applied_statements=tuple(
@@ -210,7 +208,8 @@ def send(context: Context, work: PreparedCommit) -> tuple[Written, float]:
     for statement in work.planned.plan.statements:
         log.info("%s: %s", work.planned.record.name, statement)
     try:
-        return context.target.commit(work.write), time.monotonic() - started
+        write = restoring.with_restored(context.target, work.write, ours=work.planned.stamp is not None)
+        return context.target.commit(write), time.monotonic() - started
     except ReloadNeeded as error:
         if isinstance(work.write.operation, Replace):
             raise TableError(f"After a load {error.cause}.", "Remove the target's rows that repeat a key.") from None
@@ -243,7 +242,8 @@ def record(session: LedgerSession, work: PreparedCommit, written: Written, secon
         session.add_event(record, "note", note, Severity.WARNING)
     if write.schema_update.backup_table:
         backup = write.schema_update.backup_table
-        message = f"No key can carry the kept columns' values, so the old table is kept as {backup}."
+        what = "all of the old rows" if write.schema_update.after.soft_deletes else "the kept columns' values"
+        message = f"No key can carry {what}, so the old table is kept as {backup}."
         session.add_event(record, "kept_aside", message, Severity.WARNING)
     for name, (kind, noun, text) in _TALLIED.items() if written.committed else ():
         for column, count in getattr(work.tally, name).items():

@@ -18,7 +18,7 @@ from itertools import chain, islice, pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_ddl_provider.engine import capture, loads, stamps, sync
+from airflow_ddl_provider.engine import capture, loads, marks, stamps, sync
 from airflow_ddl_provider.engine.context import Context, TrackedTable, isolate_errors
 from airflow_ddl_provider.engine.observing import observe
 from airflow_ddl_provider.engine.reading import Reader
@@ -199,7 +199,7 @@ def _begun(rows: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 def _target_rows(context: Context, layout: TableLayout, columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
     try:
         with isolate_errors(str(layout.identifier)):
-            yield from context.target.read(layout, columns)
+            yield from marks.live_rows(context.target, layout, columns)
     except (TableError, ReloadNeeded) as problem:
         if isinstance(problem.__context__, MemoryError):
             raise

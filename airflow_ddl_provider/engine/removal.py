@@ -13,6 +13,7 @@ from airflow_ddl_provider.model.errors import InvalidRequest, Problem
 from airflow_ddl_provider.model.evolution import Outcome, reconcile
 from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableIdentifier
 from airflow_ddl_provider.model.states import Severity, State
+from airflow_ddl_provider.model.sync_columns import former_names
 from airflow_ddl_provider.targets.base import Write
 
 
@@ -61,7 +62,7 @@ def _prepare(context: Context, session: LedgerSession, record: TableRecord, name
     context.target.require_erasable(before.identifier, stamp.backup_tables)
     context.target.foresee(schema_update)
     new = replace(stamp, table_uid=record.uid, token=new_id(), parent=stamp.token, batch=0, layout=after)
-    return Write(inspected, new, schema_update, scrub=True)
+    return Write(inspected, replace(new, former_names=former_names(stamp, after)), schema_update, scrub=True)
 
 
 def _rows_stay(identifier: TableIdentifier) -> str:

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from airflow_ddl_provider.engine.conform import Conformer
 from airflow_ddl_provider.engine.context import Context, TrackedTable
+from airflow_ddl_provider.engine.marks import live_rows
 from airflow_ddl_provider.model.errors import ReloadNeeded
 from airflow_ddl_provider.model.layout import InspectedTable, Stamp, TargetColumn
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, comparable, comparison_key, with_comparison_key
@@ -48,7 +49,7 @@ class Evidence:
     def __init__(
         self, context: Context, snapshot: Snapshot, tracked: TrackedTable, stamp: Stamp, inspected: InspectedTable
     ) -> None:
-        self.target, self.snapshot, self.table, self.layout = context.target, snapshot, tracked.table, stamp.layout
+        self.target, self.snapshot, self.table = context.target, snapshot, tracked.table
         self.old = {column.id: column for column in stamp.source.columns}
         self.now = {column.id: column for column in tracked.table.columns if column.id not in tracked.resolved.excluded}
         real = {(target_column.name, target_column.type.native) for target_column in inspected.layout.columns}
@@ -58,6 +59,10 @@ class Evidence:
             for target_column in stamp.layout.replicated
             if trusted and (target_column.name, target_column.type.native) in real
         ]
+        # A deleted row is no evidence, and only a mark that is still there tells one.
+        marks = [column for column in stamp.layout.marks if (column.name, column.type.native) in real]
+        columns = tuple(column for column in stamp.layout.columns if not column.sync or column in marks)
+        self.layout = replace(stamp.layout, columns=columns)
         self.steady = [s for s in self.replicated if s.source in self.now and self._type_stays(s, s.source)]
         key = [target_column for target_column in self.steady if target_column.id in stamp.layout.key]
         self.key = key if len(key) == len(stamp.layout.key) else []
@@ -125,7 +130,7 @@ class Evidence:
         new_rows = (
             with_comparison_key(conformer.rows(b), by) for b in self.snapshot.rows(self.table, conformer.columns)
         )
-        old_rows = (with_comparison_key(batch, by) for batch in self.target.read(self.layout, held))
+        old_rows = (with_comparison_key(batch, by) for batch in live_rows(self.target, self.layout, held))
         for before, after in buckets(old_rows, new_rows):
             if before is not None and after is not None:
                 match = pc.index_in(before[COMPARISON_KEY], after[COMPARISON_KEY])

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from airflow_ddl_provider.model.archive import ArchiveFile, Edit, Statement, edited, find, is_made, obstacle
 from airflow_ddl_provider.model.errors import TableError
-from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableLayout, TargetCapabilities
+from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableLayout, TargetCapabilities, TargetColumn
 
 Columns = Mapping[str, int | None]
 """Maps each target column's name to the id that it had before the statements, or to None if they added it."""
@@ -61,7 +61,7 @@ def choose(
     """
     assert schema_update.before is not None
     pending = [statement for statement in archive_file.statements if statement.digest not in applied_statements]
-    columns = _columns(schema_update.before)
+    columns = _columns(_with_own_changes(schema_update.before, schema_update))
     start = _start(pending, columns)
     if start is None:
         raise TableError(f"{archive_file.file}, {_walk(pending, columns)[1]} in the target.", _CORRECT)
@@ -83,6 +83,18 @@ def choose(
 
 def _columns(layout: TableLayout) -> Columns:
     return {column.name: column.id for column in layout.columns}
+
+
+def _own_additions(schema_update: SchemaUpdate) -> list[TargetColumn]:
+    return [column for column in schema_update.added if column.role != Role.REPLICATED]
+
+
+def _with_own_changes(layout: TableLayout, schema_update: SchemaUpdate) -> TableLayout:
+    """Returns the layout after our changes to columns that no source has, of which the archive knows nothing."""
+    needed = {column.name.casefold() for column in schema_update.after.having(Role.SYNC)}
+    renamed = {old.id: new.name for old, new in schema_update.pairs if old.sync or old.name.casefold() in needed}
+    stay = (replace(c, name=renamed.get(c.id, c.name)) for c in layout.columns if not c.sync or c.id in renamed)
+    return replace(layout, columns=(*stay, *_own_additions(schema_update)))
 
 
 def _where(archive_file: ArchiveFile, statements: Sequence[Statement]) -> str:
@@ -149,10 +161,10 @@ def _count_due(
 def _misfit(stage: Columns, schema_update: SchemaUpdate) -> str:
     """Says how these columns differ from the plan's. A column that is dropped and added again has lost its values."""
     left, faults = dict(stage), []
-    survivors = {new.id for _, new in schema_update.pairs}
+    survivors = {new.id for _, new in schema_update.pairs} | {column.id for column in _own_additions(schema_update)}
     for column in schema_update.after.columns:
         if (name := find(column.name, left)) is None:
-            kept = " (the policy keeps it)" if column.role != Role.REPLICATED else ""
+            kept = " (the policy keeps it)" if column in schema_update.after.target_only else ""
             faults.append(f"column {column.name} would be missing{kept}")
         elif left.pop(name) != (column.id if column.id in survivors else None):
             faults.append(f"column {column.name} would not hold its own values")
@@ -172,18 +184,19 @@ def _spelled(statement: Statement, names: Sequence[str], layout: TableLayout, ta
 
 
 def update_before(schema_update: SchemaUpdate) -> SchemaUpdate:
-    """Returns our work before the custom DDL: back up the old table, move it, and clear rows that no key carries."""
+    """Returns our work before the custom DDL: the backup, the move, clearing rows, and the columns that are ours."""
     assert schema_update.before is not None
     if schema_update.backup_table:
         # A column that is about to be removed must not live on in the copy.
-        stay = tuple(old for old, _ in schema_update.pairs)
+        stay = tuple(c for c in schema_update.before.columns if c.sync or c not in schema_update.removed)
         before = replace(schema_update.before, columns=stay, key=())
     else:
         before = schema_update.before
-    after = replace(before, identifier=schema_update.after.identifier)
+    after = replace(_with_own_changes(before, schema_update), identifier=schema_update.after.identifier)
     return SchemaUpdate(
         before,
         after,
+        {id_: text for id_, text in schema_update.initial_defaults.items() if schema_update.after.column(id_).sync},
         backup_table=schema_update.backup_table,
         clear=schema_update.clear,
         backup_tables=schema_update.backup_tables,

@@ -16,6 +16,7 @@ from airflow_ddl_provider.model.options import ResolvedOptions
 from airflow_ddl_provider.model.plan import Action, TablePlan
 from airflow_ddl_provider.model.policy import Policy, Restriction
 from airflow_ddl_provider.model.schema import Table, Trait
+from airflow_ddl_provider.model.sync_columns import Stranded, touch_reason
 
 _RELOAD = "Reload the table."
 LOAD_BEGUN = "a load was begun"
@@ -56,6 +57,8 @@ class Drift:
     """The normalized names of the subscription's backup tables."""
     inherited: bool = False
     """The stamp is that of another subscription, whose copy of the same table this one takes over."""
+    stranded: Stranded = field(default_factory=Stranded)
+    """What the plan would lose of a copy with soft deletes. Only a read of the copy tells."""
 
 
 def decide(drift: Drift, policy: Policy, capabilities: TargetCapabilities) -> TablePlan:
@@ -78,10 +81,21 @@ def decide(drift: Drift, policy: Policy, capabilities: TargetCapabilities) -> Ta
     changes = (*_source_changes(drift), *outcome.changes)
     plan = _unhindered(drift, changes, choice.schema_update, outcome, capabilities)
     plan = replace(plan, applied_statements=choice.applied_statements, notes=(*choice.notes, *outcome.notes))
+    plan = _with_touch(plan, drift, capabilities, choice.converts)
     if hindrance := _hindrance(drift, policy, plan, outcome):
         action, cause, next_step = hindrance
         return replace(plan, action=action, cause=cause, next_step=next_step)
     return plan
+
+
+def _with_touch(plan: TablePlan, drift: Drift, capabilities: TargetCapabilities, converts: bool) -> TablePlan:
+    update = plan.schema_update
+    assert update is not None
+    # A person's statement may give a new column a default, which a comparison would take for the old value.
+    fills = bool(update.custom_ddl) and plan.reread and any(column.source for column in update.added)
+    if not (reason := touch_reason(update, drift.stamp, capabilities, converts or fills)):
+        return plan
+    return replace(plan, cause=f"{plan.cause} Every row takes a new synced_at, since {reason}.", touch_all=True)
 
 
 def _schema_update(drift: Drift, policy: Policy, capabilities: TargetCapabilities, outcome: Outcome) -> SchemaUpdate:
@@ -100,7 +114,17 @@ def _schema_update(drift: Drift, policy: Policy, capabilities: TargetCapabilitie
     other = found.stamp if found and not stamp else None
     plain = capabilities.unfitted(before) if before else None
     evolver = SchemaEvolver(
-        drift.table, resolved, policy, capabilities, stamp, plain, drift.renames, outcome, drift.backup_tables, other
+        drift.table,
+        resolved,
+        policy,
+        capabilities,
+        stamp,
+        plain,
+        drift.renames,
+        outcome,
+        drift.backup_tables,
+        other,
+        drift.stranded,
     )
     schema_update = capabilities.fitted(replace(evolver.schema_update(), before=before))
     if refusal := _unnameable(schema_update.after, capabilities) or capabilities.refuses(schema_update.after):

@@ -24,7 +24,7 @@ from airflow_ddl_provider.model.layout import (
 from airflow_ddl_provider.model.options import ResolvedOptions
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
-from airflow_ddl_provider.model.sync_columns import SyncColumnEvolver
+from airflow_ddl_provider.model.sync_columns import Stranded, SyncColumnEvolver
 from airflow_ddl_provider.model.types import Kind, Type, widens
 
 # Values that some target changes or refuses. They must pass through the checks that rows pass through.
@@ -109,6 +109,7 @@ class SchemaEvolver:
     """The normalized names of other tables' backups."""
     other: Stamp | None = None
     """The stamp on the table, if it is another subscription's copy of another source table."""
+    stranded: Stranded = field(default_factory=Stranded)
 
     def __post_init__(self) -> None:
         self.ids = count(self.before.last_id + 1 if self.before else 1)
@@ -127,7 +128,7 @@ class SchemaEvolver:
             if column.id not in replicated and column.id not in self.resolved.excluded:
                 self._join(column, target_columns)
         by_source = {target_column.source: target_column.id for target_column in target_columns}
-        target_columns = self._make_room(self._with_sync_columns(target_columns))
+        target_columns = self._with_stranded(self._make_room(self._with_sync_columns(target_columns)))
         after = TableLayout(
             identifier=self._identifier(),
             columns=tuple(target_columns),
@@ -169,6 +170,20 @@ class SchemaEvolver:
         self.outcome.rereads += evolver.rereads
         if self.stamp:
             self.outcome.changes += [Change(ChangeKind.SUBSCRIPTION, text) for text in evolver.changes]
+        return columns
+
+    def _with_stranded(self, columns: list[TargetColumn]) -> list[TargetColumn]:
+        """Adds a kept column for each whose new type cannot hold some old values. It goes when that column does."""
+        ids = {column.id for column in columns}
+        columns = [column for column in columns if column.origin is None or column.origin in ids]
+        for column in [column for column in columns if column.id in self.stranded.columns]:
+            assert self.before is not None
+            id_, name = next(self.ids), self._dropped_name(column, columns)
+            columns.append(TargetColumn(id_, id_, name, self.before.column(column.id).type, origin=column.id))
+            self.outcome.notes.append(
+                f"Some old values of {column.name} do not fit {column.type}. They are kept in column {name}, "
+                "so that deleted rows lose nothing."
+            )
         return columns
 
     def _ignores(self, kind: str) -> bool:
@@ -270,7 +285,7 @@ class SchemaEvolver:
     def _replicated(self, target_column: TargetColumn, column: Column) -> TargetColumn:
         """Returns the next version of a target column that copies this source column."""
         was = self.was.get(column.id, column)
-        new = replace(target_column, source=column.id, foreign=False)
+        new = replace(target_column, source=column.id, foreign=False, origin=None)
         if not self.externally_managed and (column.id in self.resolved.names or not self._ignores("rename")):
             new = replace(new, name=self._name(column))
             if new.name != target_column.name and was.name == column.name:
@@ -351,13 +366,15 @@ class SchemaEvolver:
         """Renames each kept column whose name a replicated column or a sync column now needs."""
         normalize_identifier = self.capabilities.normalize_identifier
         needed = {normalize_identifier(column.name) for column in columns if column.role not in _TARGET_ONLY}
-        taken = {normalize_identifier(column.name) for column in columns}
         for index, column in enumerate(columns):
             if column.role in _TARGET_ONLY and normalize_identifier(column.name) in needed:
-                name = self._numbered(column.name, "__dropped_", lambda name: normalize_identifier(name) not in taken)
-                taken.add(normalize_identifier(name))
-                columns[index] = replace(column, name=name)
+                columns[index] = replace(column, name=self._dropped_name(column, columns))
         return columns
+
+    def _dropped_name(self, column: TargetColumn, columns: list[TargetColumn]) -> str:
+        normalize = self.capabilities.normalize_identifier
+        taken = {normalize(other.name) for other in columns}
+        return self._numbered(column.name, "__dropped_", lambda name: normalize(name) not in taken)
 
     def _numbered(self, name: str, infix: str, is_free: Callable[[str], bool]) -> str:
         def spelled(number: int) -> str:
@@ -376,7 +393,7 @@ class SchemaEvolver:
         newly_kept = any(column.role == Role.REPLICATED for column in kept)
         key = [(old, new) for old, new in schema_update.pairs if new.id in schema_update.after.key]
         unlinked = schema_update.clear or any(self._respelled(old, new) for old, new in key)
-        return bool((unlinked and kept) or (newly_kept and not schema_update.after.key))
+        return self.stranded.rows or bool((unlinked and kept) or (newly_kept and not schema_update.after.key))
 
     def _backup_name(self, schema_update: SchemaUpdate) -> str:
         """Returns a free name for a copy of the old table."""

@@ -60,6 +60,8 @@ class TargetColumn:
     foreign: bool = False
     """With `source`, this is how `role` is stored. Only `evolution` sets the two; everything else reads `role`."""
     sync: SyncKind | None = None
+    origin: int | None = None
+    """Of a kept column that holds the values which another column's new type could not: the id of that column."""
 
     @property
     def role(self) -> Role:
@@ -195,6 +197,8 @@ class Stamp:
     """Whether a target stored it in the middle of a change. The next cycle must look at the table."""
     synced_at: datetime | None = None
     """The time that this commit, or else the last one before it, wrote into the sync columns."""
+    former_names: dict[str, int] = field(default_factory=dict)
+    """The names that columns have given up, with their ids. If another column takes one, `synced_at` must move."""
 
 
 @dataclass(frozen=True)
@@ -283,6 +287,8 @@ class TargetCapabilities(Protocol):
     """The longest name, in bytes."""
     runs_sql: bool = False
     """Whether it runs `SchemaUpdate.custom_ddl`."""
+    readable: bool = True
+    """Whether its rows can be read back, and so counted and verified."""
     time_digits: int = 6
     """How many digits of a second its timestamps are sure to hold, where their types do not say fewer."""
 

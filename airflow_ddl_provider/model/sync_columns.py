@@ -10,6 +10,8 @@ from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import (
     MARKS,
     Role,
+    SchemaUpdate,
+    Stamp,
     SyncKind,
     TableLayout,
     TargetCapabilities,
@@ -116,3 +118,69 @@ def commit_time(
     tick = timedelta(microseconds=10 ** (6 - digits))
     time = max(clock, last + tick) if last else clock
     return (time - (time - _EPOCH) % tick).astimezone(UTC)
+
+
+@dataclass(frozen=True)
+class Stranded:
+    """Says what a schema update would lose of the copy's rows, any of which may be deleted or about to be."""
+
+    columns: frozenset[int] = frozenset()
+    """The columns with a value that their new type cannot hold."""
+    rows: bool = False
+    """Whether some row cannot be carried at all, as when it has no value of its own in the new key."""
+
+
+def loses_values(update: SchemaUpdate) -> bool:
+    """Returns whether the target cannot take its old rows, or some of their columns, through the update by itself."""
+    return update.before is not None and bool(update.clear or update.rebuilt)
+
+
+def taken_up(update: SchemaUpdate) -> list[TargetColumn]:
+    """Returns the sync columns that an existing table gains: those added, and those adopted from its owner."""
+    had = {column.id for column in update.before.having(Role.SYNC)} if update.before else set()
+    return [column for column in update.after.having(Role.SYNC) if update.before and column.id not in had]
+
+
+def without_sync_columns(update: SchemaUpdate) -> SchemaUpdate:
+    """Returns the update as far as it concerns the source's values."""
+    columns = tuple(column for column in update.after.columns if not column.sync)
+    defaults = {id_: text for id_, text in update.initial_defaults.items() if not update.after.column(id_).sync}
+    return replace(update, after=replace(update.after, columns=columns), initial_defaults=defaults)
+
+
+def former_names(stamp: Stamp | None, after: TableLayout) -> dict[str, int]:
+    """Returns the names that the table's columns have given up, each with the column that had it last."""
+    if stamp is None or after.sync_column("synced_at") is None:
+        return {}
+    borne = {column.name for column in after.columns}
+    return {name: id_ for name, id_ in _bearers(stamp).items() if name not in borne}
+
+
+def _bearers(stamp: Stamp) -> dict[str, int]:
+    return stamp.former_names | {column.name: column.id for column in stamp.layout.columns if not column.sync}
+
+
+def touch_reason(
+    update: SchemaUpdate, stamp: Stamp | None, capabilities: TargetCapabilities, converted: bool
+) -> str | None:
+    """Returns why every row must take a new `synced_at`: the update changes values where no comparison shows it.
+
+    `converted` says that a person's statements give the rows their values before they are compared.
+    """
+    if update.before is None or update.after.sync_column("synced_at") is None:
+        return None
+    carried = stamp is not None and capabilities.readable and bool(update.after.key)
+    if update.clear and not carried:
+        return None
+    added, bearers = {column.id for column in update.added}, _bearers(stamp) if stamp else {}
+    for column in taken_up(update):
+        if column.sync == "synced_at" or (column.sync == "deleted_flag" and column.id in added):
+            return f"column {column.name} is new"
+    for column in update.after.replicated:
+        if column.id in update.initial_defaults:
+            return f"a default fills column {column.name}"
+        if bearers.get(column.name, column.id) != column.id:
+            return f"the name {column.name} passes to another column"
+    if update.rebuilt and not carried:
+        return f"the old values of {update.rebuilt[0][1].name} cannot be matched with the new ones"
+    return "the schema archive's statements set values" if converted else None

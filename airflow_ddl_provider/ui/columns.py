@@ -20,6 +20,7 @@ _DRIFT = {
     ChangeKind.CHANGE_NULLABILITY: "new nullability",
     ChangeKind.CHANGE_COMMENT: "new comment",
 }
+_NO_SOURCE = {Role.USER: "added in the target", Role.REPLICATED: "dropped", Role.KEPT: "kept"}
 
 
 @dataclass(frozen=True)
@@ -72,9 +73,7 @@ def side_by_side(subscription: Subscription, record: TableRecord) -> list[Pair]:
                 )
         columns = [target_column for target_column in columns if target_column not in replicated.values()]
     for target_column in columns:
-        note = (
-            "added in the target" if target_column.role == Role.USER else "dropped" if target_column.source else "kept"
-        )
+        note = f"sync column: {target_column.sync}" if target_column.sync else _NO_SOURCE[target_column.role]
         pairs.append(Pair(None, target(target_column), note, drifted=target_column.source is not None))
     return pairs
 

@@ -6,6 +6,7 @@ from collections import Counter
 
 from tests.support.contract import ZeroDate
 from tests.support.kept_columns import CopyContents, kept_faults
+from tests.support.sync_columns import Step, Version, is_deleted, mark_faults
 
 SET_ASIDE = re.compile(r".+__dropped_\d+", re.DOTALL)
 EXAMPLES = 3
@@ -21,6 +22,8 @@ class Oracle:
         self._last_right = {}
         #: The tables that a cycle may have written since their last check, and those whose source then changed again.
         self._cycled, self._changed_again = set(), set()
+        #: The last right version of each copy that has sync columns, by the identity of its source table.
+        self._versions = {}
 
     def cycle_runs(self):
         self._cycled |= self._last_right.keys()
@@ -31,6 +34,21 @@ class Oracle:
     def forget_copies(self):
         """Stops requiring what the copies held so far, as after a purge."""
         self._last_right.clear()
+
+    @property
+    def has_versions(self):
+        return bool(self._versions)
+
+    def forget_versions(self):
+        """Stops requiring what the sync columns said so far, as after changes that the oracle has not seen."""
+        self._versions.clear()
+
+    def columns_may_be_replaced(self, statements):
+        """Notes which names prove nothing any more, in the tables whose columns have no ids."""
+        for table, version in self._versions.items():
+            if not isinstance(table, int) and re.search(rf"\b{re.escape(table.rpartition('.')[2])}\b", statements):
+                words = re.findall(r'"([^"]+)"|(\w+)', statements)
+                version.reshuffled |= {(quoted or bare).casefold() for quoted, bare in words}
 
     def remember_columns(self):
         """Notes the source's columns. Only one that was noted, and has gone since, may stay behind in a copy."""
@@ -43,32 +61,66 @@ class Oracle:
     def tables_may_be_replaced(self):
         """Forgets the copies of tables that have no id, since the same name may then be another table's."""
         self._last_right = {table: copy for table, copy in self._last_right.items() if isinstance(table, int)}
+        self._versions = {table: copy for table, copy in self._versions.items() if isinstance(table, int)}
 
-    def faults(self, table, copy, *, excluded=(), renamed=None, retyped=(), key=None, keeps=True):
-        """Returns what is wrong with the target table `copy` as a copy of `table`, in words. Empty if nothing is."""
-        held = self._target.columns(copy)
-        if not held:
-            return [f"the target has no table {copy}"]
+    def faults(
+        self,
+        table,
+        copy,
+        *,
+        excluded=(),
+        renamed=None,
+        retyped=(),
+        key=None,
+        keeps=True,
+        sync=None,
+        asides=0,
+        glance=False,
+    ):
+        """Returns what is wrong with the target table `copy` as a copy of `table`, in words. Empty if nothing is.
+
+        `sync` has the names of the sync columns by their kinds, and `asides` counts the times that the table was kept
+        aside. A `glance` is at a copy that may be behind: only its sync columns are judged, if a cycle has written it.
+        """
+        every = self._target.columns(copy)
+        if not every:
+            return [] if glance else [f"the target has no table {copy}"]
+        sync = sync or {}
+        held = {name: column for name, column in every.items() if name not in sync.values()}
         columns, rows = self._source.describe(table), self._source.cells(table)
         wanted = {
             (renamed or {}).get(column.name, column.name): (column, [row[position] for row in rows])
             for position, column in enumerate(columns)
             if column.name not in excluded
         }
-        faults = [f"column {name} is missing" for name in wanted if name not in held]
+        faults = [f"column {name} is missing" for name in (*wanted, *sync.values()) if name not in every]
         faults += self._stray_columns(table, columns, [held[name] for name in held if name not in wanted])
         for name, (column, cells) in wanted.items():
             allowed = {self._target.kind_for(kind) for kind in self._source.kinds(column, cells)}
             if name in held and column.name not in retyped and held[name].kind not in allowed:
                 faults.append(f"column {name} is {held[name].type}, not {' or '.join(sorted(allowed))}")
         if faults:
-            return faults
+            return [] if glance else faults
         expected = zip(*(self._values(cells, held[name].kind) for name, (_, cells) in wanted.items()), strict=True)
         rows, positions = self._target.read(copy), [list(held).index(name) for name in wanted]
+        named = [dict(zip(every, row, strict=True)) for row in rows] if sync else []
+        if sync:
+            rows = [tuple(row[name] for name in held) for row in named if not is_deleted(row, sync)]
         actual = Counter(tuple(row[at] for at in positions) for row in rows)
         if faults := _row_faults(list(wanted), Counter(expected), actual):
+            return [] if glance else faults
+        keyless, key = key == (), key or self._source.primary_key(table)
+        version = Version(
+            copy,
+            {name: column.identity for name, (column, _) in wanted.items()},
+            {name: column.type for name, column in every.items()},
+            sync,
+            tuple(name for name, (column, _) in wanted.items() if column.name in key and not keyless),
+            named,
+            asides,
+        )
+        if (faults := self._sync_faults(columns[0].identity[0], version, keeps, glance)) or glance:
             return faults
-        key = key or self._source.primary_key(table)
         contents = CopyContents(
             {name: wanted[name][0].identity if name in wanted else None for name in held},
             tuple(
@@ -77,6 +129,28 @@ class Oracle:
             rows,
         )
         return self._kept_faults(columns[0].identity[0], contents) if keeps else []
+
+    def _sync_faults(self, table_id, now, keeps, glance):
+        if not now.sync:
+            self._versions.pop(table_id, None)
+            return []
+        owner = table_id if table_id in self._versions else self._dropped_owner(now.copy)
+        before = self._versions.get(owner)
+        if glance and (before is None or (before.types, before.rows) == (now.types, now.rows)):
+            return []
+        if faults := mark_faults(now) or (Step(before, now, keeps).faults() if before else []):
+            return [f"sync columns: {fault}" for fault in faults[:EXAMPLES]]
+        self._versions.pop(owner, None)
+        self._versions[table_id] = now
+        return []
+
+    def _dropped_owner(self, copy):
+        """Returns the table that last had this copy, if it is gone from the source. A new one then takes the copy."""
+        owners = [table for table, version in self._versions.items() if version.copy == copy]
+        if not owners:
+            return None
+        present = {column.identity[0] for table in self._source.tables() for column in self._source.describe(table)}
+        return None if owners[-1] in present else owners[-1]
 
     def _kept_faults(self, table_id, contents):
         if before := self._last_right.get(table_id):

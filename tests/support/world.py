@@ -21,6 +21,7 @@ import pytest
 import airflow_ddl_provider
 from tests.support.oracle import Oracle
 from tests.support.registry import LEDGERS, SOURCES, TARGETS
+from tests.support.sync_columns import KINDS
 
 _numbers = itertools.count(1)
 
@@ -33,6 +34,7 @@ class World(ExitStack):
         self.name = f"world{next(_numbers)}"
         self.subscription = None
         self._settings = {}
+        self._cycled = False
         with ExitStack() as stack:
             self._environment = stack.enter_context(pytest.MonkeyPatch.context())
             self.source = self._open(stack, "source", SOURCES, source, folder, servers)
@@ -45,8 +47,10 @@ class World(ExitStack):
 
     def sql(self, statements, parameters=None):
         """Runs statements on the source, and gives the rows of the last."""
+        self._glance()
         if re.search(r"\b(drop|rename)\b", statements, re.IGNORECASE):
             self._oracle.remember_columns()
+            self._oracle.columns_may_be_replaced(statements)
         if re.search(r"\b((drop|rename|replace) (table|schema|database)|rename to)\b", statements, re.IGNORECASE):
             self._oracle.tables_may_be_replaced()
         self._oracle.source_changes()
@@ -54,6 +58,7 @@ class World(ExitStack):
 
     def subscribe(self, **settings):
         """Sets the subscription, from arguments of Subscription. The default is every table of the default schema."""
+        self._glance()
         settings = {**self.source.settings, **self.target.settings, **settings}
         self._settings = {
             "name": self.name,
@@ -74,6 +79,7 @@ class World(ExitStack):
     def change_connection(self, role, **fields):
         """Changes fields of the Airflow connection of "source", "target" or "ledger". With none, puts it right."""
         self._oracle.forget_copies()
+        self._oracle.forget_versions()
         connection = getattr(self, role).connection | fields
         self._environment.setenv(f"AIRFLOW_CONN_{self.name}_{role}".upper(), json.dumps(connection))
 
@@ -81,6 +87,7 @@ class World(ExitStack):
     def hook(self):
         """A new hook each time, as each Airflow task has. The caller may run a cycle with it."""
         self._oracle.cycle_runs()
+        self._cycled = True
         return self._new_hook()
 
     def _new_hook(self):
@@ -136,28 +143,59 @@ class World(ExitStack):
                 faults += [f"{table}: {fault}" for fault in self._compare(table)]
         return faults
 
+    def forget_versions(self):
+        """Call it after changing the source other than by `sql`, which hides from the oracle what has changed."""
+        self._oracle.forget_versions()
+
+    def _glance(self):
+        """Judges the sync columns that cycles have written, even killed ones, before the source changes again."""
+        cycled, self._cycled = self._cycled, False
+        if cycled and self._oracle.has_versions:
+            tables = [table for table in self.subscribed() if self.source.describe(table)]
+            if faults := [f"{table}: {fault}" for table in tables for fault in self._compare(table, glance=True)]:
+                raise AssertionError("\n".join(faults))
+
     def assert_equal(self, *tables):
         if faults := self.faults(*tables):
             raise AssertionError("\n".join(faults))
+        self._cycled = self._cycled and bool(tables) and not set(self.subscribed()) <= set(tables)
         if not tables and not self.subscribed():
             raise AssertionError("there is no table to compare")
 
-    def _compare(self, table):
-        options = self._settings.get("overrides", {}).get(table) or airflow_ddl_provider.TableOptions()
+    def _options(self, table):
+        """The entries of `overrides` that match the table. Each later one wins, and the exact name comes last."""
+        overrides = self._settings.get("overrides", {})
+        keys = [key for key in overrides if key != table and fnmatchcase(table, key)]
+        return [overrides[key] for key in (*keys, table) if key in overrides]
+
+    def _compare(self, table, glance=False):
+        entries = self._options(table)
+
+        def last(option):
+            return next((value for entry in entries[::-1] if (value := getattr(entry, option)) is not None), None)
+
         schema, name = self.source.split(table)
+        copy = f"{self._settings.get('target_schema') or '{schema}'}.{last('target_name') or '{table}'}"
+        sync = {kind: last(kind) for kind in KINDS if last(kind)}
+        events = self._new_hook().events() if sync else ()
         compare = partial(
             self._oracle.faults,
             table,
-            f"{self._settings.get('target_schema') or schema}.{options.target_name or name}",
-            excluded=options.exclude_columns or (),
-            renamed=options.column_names,
-            retyped=options.types or (),
-            key=options.key,
+            re.sub(r"\{(schema|table)\}", lambda found: schema if found[1] == "schema" else name, copy),
+            excluded=[column for entry in entries for column in entry.exclude_columns],
+            renamed={column: new for entry in entries for column, new in entry.column_names.items()},
+            retyped=[column for entry in entries for column in entry.types],
+            key=last("key"),
             keeps=self._keeps_columns(),
+            sync=sync,
+            asides=sum(event.kind == "kept_aside" for event in events),
+            glance=glance,
         )
         faults = compare()
-        if any("the kept column" in fault for fault in faults) and self._was_purged_or_disturbed(table):
+        remembered = any("the kept column" in fault or fault.startswith("sync columns") for fault in faults)
+        if remembered and self._was_purged_or_disturbed(table):
             self._oracle.forget_copies()
+            self._oracle.forget_versions()
             return compare()
         return faults
 
