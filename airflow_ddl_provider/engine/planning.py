@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from airflow_ddl_provider.engine import restoring
 from airflow_ddl_provider.engine.context import TrackedTable
 from airflow_ddl_provider.engine.inspection import Inspector
 from airflow_ddl_provider.engine.observing import Observation
@@ -78,6 +79,9 @@ class Planner:
         drift, size = self.inspector.inspect(tracked), None
         tracked = replace(tracked, resolved=drift.resolved)
         plan = decide(drift, tracked.policy, self.context.target)
+        if drift.stamp and (stranded := restoring.stranded(self.context.target, plan.schema_update)):
+            drift = replace(drift, stranded=stranded)
+            plan = decide(drift, tracked.policy, self.context.target)
         if plan.action.loads and tracked.record.load is None:
             size = self.snapshot.measure(tracked.table)
             plan = decide(replace(drift, rows=size.rows), tracked.policy, self.context.target)
