@@ -22,6 +22,7 @@ ON_ICEBERG = {
     "numeric(5,0)": "decimal(5, 0)",
     "numeric(38,0)": "decimal(38, 0)",
     "numeric(38,38)": "decimal(38, 38)",
+    "money": "decimal(19, 2)",
     "bytea": "binary",
     "uuid": "uuid",
     "date": "date",
@@ -39,7 +40,10 @@ only_iceberg = pytest.mark.parametrize("target_kind", ["iceberg"])
 
 
 def documented_type(source_type, target_kind):
-    source_type = DOMAINS.get(source_type, source_type)
+    """Returns a column's type for the samples. Those of `numeric`, `numbers` and the squares outgrow all but text."""
+    if target_kind == "iceberg" and source_type.count("[]") == 1:
+        return f"list<{documented_type(source_type.removesuffix('[]'), target_kind)}>"
+    source_type = DOMAINS.get(source_type, source_type).replace("[][]", "[]")
     if target_kind == "postgres":
         return "text" if source_type.removesuffix("[]") in TEXT_ON_POSTGRES else source_type
     return ON_ICEBERG.get(source_type, "string") if target_kind == "iceberg" else ON_SQLITE.get(source_type, "TEXT")
@@ -54,7 +58,9 @@ def with_arrays(samples):
             columns[f"{type_}[]"] = ["'{\"1 2\",NULL}'"]
         elif type_ not in DOMAINS:
             square = f"ARRAY[ARRAY[{values[0]}], ARRAY[{values[-1]}]]"
-            columns[f"{type_}[]"] = ["'{}'", f"ARRAY[{', '.join(values)}, NULL]", square]
+            columns[f"{type_}[]"] = ["'{}'", f"ARRAY[{', '.join(values)}, NULL]"]
+            if type_ == next(iter(samples)):
+                columns[f"{type_}[][]"] = [square]
     return columns
 
 

@@ -9,13 +9,14 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_ddl_provider.engine.recasting import plain, recast
+from airflow_ddl_provider.engine.recasting import plain, recast, respelled
 from airflow_ddl_provider.ledger.records import Tally
+from airflow_ddl_provider.model.column_types import ColumnTypes, Outgrown, RequiredType, default_types
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import Column, Table
-from airflow_ddl_provider.model.types import MOMENTS, TEXT, Kind
-from airflow_ddl_provider.rows.values import NULL, STRING, Converted, cut, decoded, not_utf8, refusing
+from airflow_ddl_provider.model.types import AUTO, MOMENTS, TEXT, Kind
+from airflow_ddl_provider.rows.values import NULL, STRING, Converted, canonical, cut, decoded, not_utf8, refusing, typed
 from airflow_ddl_provider.targets.base import Target
 
 _KEY_SHOWN = 100
@@ -23,8 +24,12 @@ _NOT_UTF8 = "has a byte that is not valid UTF-8"
 
 
 class Conformer:
-    def __init__(self, target: Target, table: Table, layout: TableLayout, unfit: str | None) -> None:
-        self.target, self.table, self.layout, self.unfit = target, table, layout, unfit
+    def __init__(
+        self, target: Target, table: Table, layout: TableLayout, unfit: str | None, types: ColumnTypes | None = None
+    ) -> None:
+        """With `types`, a value that a wider candidate type would hold raises Outgrown, whatever `unfit` says."""
+        self.target, self.table, self.layout, self.unfit, self.types = target, table, layout, unfit, types
+        self._required: dict[str, RequiredType] = {}
         self.tally = Tally()
         self.columns = [
             table.column(id_)
@@ -39,6 +44,39 @@ class Conformer:
         """Converts keys. A key that does not fit is left out, since the target cannot hold a row that has it."""
         keys = {s.label: self._convert(self._dated(batch[s.source], s), s).values for s in self.layout.key_columns}
         return pa.record_batch(keys).drop_null()
+
+    def key_texts(self, batch: pa.RecordBatch, id_: str) -> pa.Array:
+        """Returns a key column's texts, with one spelling for those that are one key in the target, as 1 and 1.0."""
+        type_ = self.table.column(id_).type
+        held = next((column.type for column in self.layout.key_columns if column.source == id_), TEXT)
+        if type_.kind == held.kind == Kind.DECIMAL and held.size and not type_.size:
+            return pc.coalesce(canonical(typed(batch[id_], held).values, held), batch[id_])
+        return batch[id_]
+
+    def look_further(self, batch: pa.RecordBatch) -> None:
+        """Adds what a later batch needs to the Outgrown that was raised, so that one plan changes every type."""
+        if self._required:
+            self._find_required_types(batch)
+
+    def _find_required_types(self, batch: pa.RecordBatch) -> None:
+        for target_column in self.layout.replicated:
+            column, type_ = self._by_id[target_column.source or ""], target_column.type
+            # If the plan knew of a wider type and did not take it, the policy forbids the change.
+            if self.types is None or self.types.has_outgrown(column, type_):
+                continue
+            type_ = self._required[column.id].type if column.id in self._required else type_
+            for wider in self.types.wider(column, type_):
+                converted = self._convert(batch[column.id], replace(target_column, type=type_))
+                if (misfits := converted.misfits) is not None and converted.cause == _NOT_UTF8:
+                    misfits = pc.and_not(misfits, not_utf8(batch[column.id]))
+                if misfits is None or not misfits.true_count:
+                    break
+                cause = (
+                    f"The value of column {column.name} in {self.row_at(batch, misfits)} of {self.table.full_name} "
+                    f"does not fit {type_}, so the column needs the type {wider}."
+                )
+                auto, type_ = self.types.chosen(column) == AUTO, wider
+                self._required[column.id] = RequiredType(column.id, column.type, wider, cause, auto)
 
     def _dated(self, texts: pa.Array, column: TargetColumn) -> pa.Array:
         """Turns dates with a zero part into NULL, unless the target column is text or in the same kind of database."""
@@ -58,10 +96,10 @@ class Conformer:
 
     def _encode(self, texts: pa.Array, target_column: TargetColumn) -> Converted:
         column, is_key = self._by_id[target_column.source or ""], target_column.id in self.layout.key
-        if target_column.type == self.target.map_type(column.type, is_key):
-            return self.target.encode(texts, target_column.type)
-        values, old = plain(texts, column, target_column.type)
-        encoded = self.target.encode(recast(values, old, target_column.type, is_key), target_column.type)
+        new, defaults = target_column.type, default_types(column, is_key, self.target)
+        if new == defaults[-1]:
+            return self.target.encode(texts, new)
+        encoded = self.target.encode(respelled(texts, column, new, is_key, exact=new in defaults), new)
         lost = pc.and_(texts.is_valid(), encoded.values.is_null())
         return replace(encoded, misfits=lost if lost.true_count else None)
 
@@ -70,6 +108,10 @@ class Conformer:
         _count(self.tally.zero_dates, column, texts.null_count - batch[column.source].null_count)
         converted = self._convert(texts, column)
         if (misfits := converted.misfits) is not None:
+            if self.types and self.types.wider(self._by_id[column.source or ""], column.type):
+                self._find_required_types(batch)
+            if self._required:
+                raise Outgrown(self._required)
             if self.unfit == "error" or is_key:
                 raise self._unfit(batch, column, misfits)
             if self.unfit == "truncate":

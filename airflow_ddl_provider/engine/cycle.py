@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from airflow_ddl_provider.engine import applying, archiving, capture, forecast, loads, requests, stamps
+from airflow_ddl_provider.engine import applying, archiving, capture, forecast, loads, outgrowth, requests, stamps
 from airflow_ddl_provider.engine.applying import NewLoad, PreparedCommit
 from airflow_ddl_provider.engine.context import Context, isolate_errors
 from airflow_ddl_provider.engine.observing import Observation, observe
@@ -21,6 +21,7 @@ from airflow_ddl_provider.engine.pool import parallel_map
 from airflow_ddl_provider.engine.transitions import announce, hold, settle, stop_all, stop_newcomers
 from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.model.column_types import Outgrown
 from airflow_ddl_provider.model.errors import ReloadNeeded, TableError, TransientError, Unreachable
 from airflow_ddl_provider.model.plan import Action
 from airflow_ddl_provider.model.schema import ResyncReason
@@ -97,6 +98,10 @@ class Cycle:
         try:
             with isolate_errors(record.name):
                 yield
+        except Outgrown as error:
+            outgrowth.note(self.session, record, error.required.values())
+            self._behind(record, error.cause)
+            self.report.postponed.add(record.name)
         except TableError as error:
             self.session.set_state(record, State.ERROR, error.cause, error.remedy)
         except ReloadNeeded as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
+from airflow_ddl_provider.engine import outgrowth
 from airflow_ddl_provider.engine.context import TrackedTable
 from airflow_ddl_provider.engine.name_conflicts import TargetNames, normalized
 from airflow_ddl_provider.engine.observing import Observation
@@ -28,6 +29,7 @@ class Inspector:
         """Returns the table's drift, from a look at its target table."""
         if tracked.resolved.problem:
             return Drift(tracked.table, tracked.resolved)
+        outgrowth.refresh(self.context, self.session, tracked)
         identifier = self.context.target.identifier(tracked.resolved.schema, tracked.resolved.name)
         if tracked.record.stamp is None:
             self.names.claim(tracked.record, identifier)
@@ -116,8 +118,8 @@ class Inspector:
             inherited=stamp is not None and stamp.subscription != self.session.name,
         )
         if stamp and not (self.context.source.has_ids or tracked.resolved.problem):
-            return self._without_ids(tracked, drift, stamp)
-        return drift
+            drift = self._without_ids(tracked, drift, stamp)
+        return replace(drift, resolved=outgrowth.with_required_types(drift.resolved, record))
 
     def _without_ids(self, tracked: TrackedTable, drift: Drift, stamp: Stamp) -> Drift:
         """Adds the renames that the archive and the values show, and the columns that may be an excluded one."""

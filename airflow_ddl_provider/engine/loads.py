@@ -13,6 +13,7 @@ from airflow_ddl_provider.engine.planning import PlannedTable
 from airflow_ddl_provider.engine.reading import Reader
 from airflow_ddl_provider.ledger.records import Load, RangeResult, TableRecord, Tally, new_id
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.model.column_types import Outgrown
 from airflow_ddl_provider.model.decide import LOAD_BEGUN
 from airflow_ddl_provider.model.errors import Problem, TableError
 from airflow_ddl_provider.model.layout import TableLayout
@@ -127,6 +128,8 @@ def load_range(context: Context, ref: RangeRef) -> RangeResult | None:
     try:
         with isolate_errors(record.name):
             result = _stage(context, record, load, ref.number)
+    except Outgrown as error:
+        result = RangeResult(required_types=tuple(error.required.values()))
     except TableError as error:
         result = RangeResult(cause=error.cause, remedy=error.remedy)
     if result is None:

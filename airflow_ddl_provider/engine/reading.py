@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_ddl_provider.engine import limits
+from airflow_ddl_provider.engine import limits, outgrowth
 from airflow_ddl_provider.engine.conform import Conformer, describe_row
 from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.model.errors import TableError
@@ -37,7 +37,8 @@ class Reader:
 
     def __init__(self, context: Context, snapshot: Snapshot, tracked: TrackedTable, layout: TableLayout) -> None:
         self.snapshot, self.tracked, self.table, self.layout = snapshot, tracked, tracked.table, layout
-        self.conformer = Conformer(context.target, tracked.table, layout, tracked.policy.unfit)
+        types = outgrowth.column_types(context, tracked)
+        self.conformer = Conformer(context.target, tracked.table, layout, tracked.policy.unfit, types)
 
     def _spooled(self, batches: Iterator[pa.RecordBatch]) -> Spool:
         spool, failure, logged_at = Spool(), None, time.monotonic()
@@ -54,8 +55,8 @@ class Reader:
                     logged_at = time.monotonic()
             if failure:
                 # Leaving a read half way would cost the snapshot, and the other tables their turn.
-                for _ in batches:
-                    pass
+                for batch in batches:
+                    self.conformer.look_further(batch)
                 raise failure
         if self.tracked.resolved.key:
             self._require_unique(spool)
@@ -133,7 +134,7 @@ class Reader:
                 yield self._without(batch, returned)
 
     def _comparison_keys(self, batch: pa.RecordBatch) -> pa.Array:
-        columns = [batch[id_] for id_ in self.table.key]
+        columns = [self.conformer.key_texts(batch, id_) for id_ in self.table.key]
         return columns[0] if len(columns) == 1 else comparison_key(columns)
 
     def _without(self, batch: pa.RecordBatch, seen: list[pa.Array]) -> pa.RecordBatch:

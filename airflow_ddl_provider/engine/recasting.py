@@ -1,20 +1,43 @@
-"""Converts values to another type, for a column whose type in the target is not the default one."""
+"""Converts values to another type, for a column whose type in the target does not take the source's text as it is."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ddl_provider.model.schema import Column
-from airflow_ddl_provider.model.types import MOMENTS, Kind, Type
-from airflow_ddl_provider.rows.values import STRING, canonical, hexed, refusing, string, to_text, typed
+from airflow_ddl_provider.model.types import BYTES, DELIMITERS, MOMENTS, TEXT, Kind, Type
+from airflow_ddl_provider.rows import lists
+from airflow_ddl_provider.rows.values import (
+    STRING,
+    canonical,
+    hexed,
+    join,
+    refusing,
+    string,
+    to_text,
+    typed,
+    with_point,
+)
 
 _MAX_EXPONENT = 150_000
 _NUMBERS = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
+
+
+def respelled(texts: pa.Array, column: Column, new: Type, is_key: bool, exact: bool = False) -> pa.Array:
+    """Returns a source column's texts as the new type spells them, with NULL for each that would lose something.
+
+    `exact` says that the type is the values' own, so that parsing them is check enough.
+    """
+    if new.kind == Kind.LIST:
+        return _as_list(texts, column, new, exact)
+    values, old = plain(texts, column, new)
+    return values if exact else recast(values, old, new, is_key)
 
 
 def plain(texts: pa.Array, column: Column, new: Type) -> tuple[pa.Array, Type]:
@@ -24,8 +47,12 @@ def plain(texts: pa.Array, column: Column, new: Type) -> tuple[pa.Array, Type]:
     if native == "money" and (new.kind in _NUMBERS or is_json or new.scale is not None):
         # The source stores a count of the currency's smallest unit, and prints it as dollars and cents.
         scale = 2 if column.money_scale is None else column.money_scale
-        units = pc.replace_substring_regex(texts, r"[$,.]", "")
-        return _each(units, lambda text: f"{Decimal(f'{text}e-{scale}'):f}"), Type(Kind.DECIMAL)
+        for sign in "$,.":
+            texts = pc.replace_substring(texts, sign, "")
+        return with_point(texts.cast(pa.int64()), scale), Type(Kind.DECIMAL)
+    if column.logical and column.logical.kind == new.kind == Kind.BYTES:
+        # PostGIS prints a geometry as the hex digits of its extended WKB.
+        return join(["\\x", pc.ascii_lower(texts)]), BYTES
     if native in ("bit", "bit varying") and new.kind in _NUMBERS:
         return _each(texts, lambda text: str(int(text, 2))), Type(Kind.DECIMAL)
     if old.kind == Kind.BOOLEAN and (new.kind == Kind.FLOAT or is_json):
@@ -38,8 +65,26 @@ def plain(texts: pa.Array, column: Column, new: Type) -> tuple[pa.Array, Type]:
     return texts, old
 
 
+def _as_list(texts: pa.Array, column: Column, new: Type, exact: bool) -> pa.Array:
+    assert new.element is not None
+    logical = column.logical or TEXT
+    old = logical.element or TEXT
+    if logical.native == "vector":
+        texts = lists.of_vectors(texts)
+    if exact and old.native not in ("money", *DELIMITERS):
+        return texts
+    parsed = lists.parse(texts, DELIMITERS.get(old.native or "", ","))
+    stored = Type(Kind.OTHER, dialect="postgresql", native=old.native) if old.native in ("money", "geometry") else old
+    element = replace(column, type=stored, logical=old, money_scale=old.scale)
+    values = respelled(elements := parsed.flatten(), element, new.element, is_key=False, exact=exact)
+    lost = pc.and_(elements.is_valid(), values.is_null())
+    return lists.to_text(lists.without(lists.with_elements(parsed, values), lost))
+
+
 def recast(texts: pa.Array, old: Type, new: Type, is_key: bool) -> pa.Array:
     """Returns the texts as the new type spells them, with NULL for each that would lose something."""
+    if new.kind == Kind.LIST:
+        return _as_list(texts, Column("", "", old, logical=old), new, exact=False)
     if new.kind == Kind.BYTES and old.kind != Kind.BYTES:
         return pa.array(
             [raw if raw is None else hexed(raw) for raw in texts.cast(pa.large_binary()).to_pylist()], STRING

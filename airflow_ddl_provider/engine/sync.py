@@ -53,6 +53,7 @@ def sync(
     changes: list[TableChange] = []
     attempts: Counter[str] = Counter()
     refused: set[str] = set()
+    outgrown: set[str] = set()
     wanted = only
     while True:
         report = cycle(context, only)
@@ -72,8 +73,10 @@ def sync(
         loading = {ref.table for ref in ranges}
         unstaged = {name: error for name, error in unstaged.items() if name not in loading}
         # The lease is free meanwhile, so that other cycles keep the other tables in step.
-        refused |= _stage(context, ranges, progress, unstaged)
-        attempts.update(loading)
+        failed, retyped = _stage(context, ranges, progress, unstaged)
+        # A load that starts again with wider types has got further, so that counts as no attempt.
+        attempts.update(loading - {ref.table for ref in ranges if ref.load_id in retyped - outgrown})
+        refused, outgrown = refused | failed, outgrown | retyped
         if not (only := again | report.postponed | loading):
             break
     if errors := unreachable | unstaged:
@@ -98,8 +101,8 @@ def _probe_target(context: Context) -> None:
 
 def _stage(
     context: Context, ranges: list[RangeRef], progress: Progress | None, unreachable: dict[str, Unreachable]
-) -> set[str]:
-    """Returns the loads that met an error, and adds the tables that could not be reached to `unreachable`."""
+) -> tuple[set[str], set[str]]:
+    """Returns the loads that met an error, and those that need other types. Adds to `unreachable`."""
     stalled: set[str] = set()
 
     def stage(own: Context, ref: RangeRef) -> RangeResult | None:
@@ -116,10 +119,12 @@ def _stage(
             stalled.add(ref.load_id)
         return result
 
-    refused = set()
+    refused, outgrown = set(), set()
     for ref, outcome in parallel_map(context, ranges, stage):
         if (result := outcome()) and result.cause:
             refused.add(ref.load_id)
+        elif result and result.required_types:
+            outgrown.add(ref.load_id)
         if progress:
             progress(ref, result)
-    return refused
+    return refused, outgrown

@@ -9,6 +9,7 @@ from airflow_ddl_provider.engine import limits, name_conflicts
 from airflow_ddl_provider.engine.archive_files import ArchiveFiles
 from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.engine.patterns import check_patterns
+from airflow_ddl_provider.engine.type_map import check_type_map
 from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model import exclusions, identity, partitions
@@ -255,6 +256,7 @@ class Tracker:
         patterns = [
             pattern for pattern in subscription.exclude if not any(matching(name, [pattern]) for name in listed)
         ]
+        check_type_map(subscription, self.session, tables)
         tables = check_patterns(subscription, self.session, tables)
         return [self._guarded(tracked, columns, patterns) for tracked in tables]
 

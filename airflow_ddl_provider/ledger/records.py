@@ -8,6 +8,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from airflow_ddl_provider.model.column_types import RequiredType
 from airflow_ddl_provider.model.health import Outage
 from airflow_ddl_provider.model.layout import OptionBindings, Stamp, TableIdentifier, TableLayout
 from airflow_ddl_provider.model.plan import Action, TablePlan
@@ -78,6 +79,8 @@ class RangeResult:
     """How far in the source's log each of its snapshots saw. A failover may lose that much."""
     waiting: str = ""
     """Why the standby cannot serve the range yet. Unlike a `cause`, it may pass by itself."""
+    required_types: tuple[RequiredType, ...] = ()
+    """The types that its values need. The load starts again with them."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +183,8 @@ class SubscriptionHeader:
     marked_schemas: tuple[str, ...] = ()
     """The target's schemas that hold the marker."""
     outage: Outage | None = None
+    unknown_types: tuple[str, ...] = ()
+    """The keys of `type_map` of which an event has said that they name no type."""
     idle_patterns: tuple[str, ...] = ()
     """The patterns in `overrides` of which an event has said that they match no table."""
 
@@ -235,6 +240,8 @@ class TableRecord:
     forecast_inputs: str = ""
     """A digest of what `plan` was made from, while the table is suspended or marked."""
     last_load: FinishedLoad | None = None
+    required_types: tuple[RequiredType, ...] = ()
+    """The types that values need, until the target has them. Those found under `"auto"` stay, so that it ends."""
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__ and self.__dict__[name] != value:
@@ -358,6 +365,9 @@ class TableRecord:
         """Stores the plan for people to look at, unless it has nothing to do."""
         self.plan, self.forecast_inputs = plan if plan and plan.action != Action.NONE else None, forecast_inputs
 
+    def require_types(self, required: tuple[RequiredType, ...]) -> None:
+        self.required_types, self.decided_under = required, ""
+
     def drop_plan(self) -> None:
         self.plan = None
 
@@ -396,6 +406,9 @@ class TableRecord:
         self.decided_under, self.plan, self.approved, self.announced = settings_digest, None, None, ()
         self.urgent = False
         self.end_release()
+        if self.required_types and self.stamp:
+            held = {column.source: column.type for column in self.stamp.layout.columns}
+            self.required_types = tuple(r for r in self.required_types if r.auto or held.get(r.column) != r.type)
         if self.bindings.suspects:
             self.bindings = replace(self.bindings, suspects=())
 

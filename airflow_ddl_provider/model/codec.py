@@ -16,9 +16,9 @@ T = TypeVar("T")
 def _apply_keys(hint: object) -> None:
     """Gives its stored keys to each dataclass that a type is or holds. A field that has none raises KeyError."""
     if isinstance(hint, type) and is_dataclass(hint) and "__pydantic_config__" not in vars(hint):
+        with_config(ConfigDict(alias_generator=STORED_KEYS[hint.__name__].__getitem__))(hint)
         for inner in get_type_hints(hint).values():
             _apply_keys(inner)
-        with_config(ConfigDict(alias_generator=STORED_KEYS[hint.__name__].__getitem__))(hint)
     for inner in get_args(hint):
         _apply_keys(inner)
 

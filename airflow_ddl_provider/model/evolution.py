@@ -27,8 +27,6 @@ from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
 from airflow_ddl_provider.model.sync_columns import Stranded, SyncColumnEvolver
 from airflow_ddl_provider.model.types import Kind, Type, widens
 
-# Values that some target changes or refuses. They must pass through the checks that rows pass through.
-_SPECIAL_VALUES = {"NaN", "infinity", "-infinity", "24:00:00"}
 _TARGET_ONLY = (Role.KEPT, Role.USER)
 
 
@@ -299,13 +297,16 @@ class SchemaEvolver:
                 self._note(f"column {new.name} is now to be {'nullable' if new.nullable else 'NOT NULL'}")
         elif self.soft_deletes and not self.externally_managed:
             new = self._with_nullable(new, True)
-        if not self.externally_managed and (column.id in self.resolved.types or not self._ignores("modify")):
-            new = replace(new, type=self.types.of(column, target_column.type))
+        if not self.externally_managed and (self.types.chosen(column) or not self._ignores("modify")):
+            new = replace(new, type=self.types.of(column, None if self.replacing else target_column.type, was.type))
         if not widens(was.type, column.type):
             self.outcome.rereads.append(f"the values of {column.name} may have changed with its type")
         if new.type == target_column.type:
             return new
-        if was.type == column.type:
+        if was.type == column.type and self.stamp and self.types.has_outgrown(column, target_column.type):
+            text = f"column {column.name} has outgrown {target_column.type}, and is now to be {new.type} in the target"
+            self.outcome.changes.append(Change(ChangeKind.CHANGE_TYPE, text, column.name, column.id in self.table.key))
+        elif was.type == column.type:
             self._note(f"column {new.name} is now to be {new.type} in the target")
         if not self.capabilities.promotes(target_column.type, new.type):
             self.outcome.incompatible.append(
@@ -354,13 +355,11 @@ class SchemaEvolver:
         )
         if was is not None and not lost:
             self._note(f"column {column.name} is now included")
-        plain = column.initial_default is None or (
-            columns[-1].type == self.types.natural(column) and column.initial_default not in _SPECIAL_VALUES
-        )
-        if was is not None or not column.initial_default_known or not plain:
+        default = self.types.initial_default(column, target_column.type)
+        if was is not None or not column.initial_default_known or (default is None) != (column.initial_default is None):
             self.outcome.rereads.append(f"old rows need their values of {column.name}")
-        elif column.initial_default is not None:
-            self.outcome.initial_defaults[id_] = column.initial_default
+        elif default is not None:
+            self.outcome.initial_defaults[id_] = default
 
     def _make_room(self, columns: list[TargetColumn]) -> list[TargetColumn]:
         """Renames each kept column whose name a replicated column or a sync column now needs."""

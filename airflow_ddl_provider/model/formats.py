@@ -29,11 +29,12 @@ STORED_KEYS = {
     ),
     "Table": _keys("id schema name columns key logged comment constraints wildcard unlogged facts part_of parents"),
     "Column": _keys(
-        "id name type nullable comment traits changed_in declared money_scale",
+        "id name type nullable comment traits changed_in declared money_scale base_type logical",
         initial_default="fill",
         initial_default_known="fill_known",
     ),
-    "Type": _keys("kind size scale padded dialect native"),
+    "Type": _keys("kind size scale padded dialect native element"),
+    "RequiredType": _keys("column source_type type cause auto batch"),
     "TableLayout": _keys(
         "key comment constraints last_id partition key_name properties", identifier="place", columns="slots"
     ),
@@ -41,14 +42,12 @@ STORED_KEYS = {
     "TargetColumn": _keys("id field_id name type nullable comment source foreign sync origin"),
     "Partition": _keys("transform", column_id="slot"),
     "OptionBindings": _keys("options pinned excluded_by suspects later inherited excluded_as"),
-    "RangeResult": _keys("receipt rows tally cause remedy points waiting"),
+    "RangeResult": _keys("receipt rows tally cause remedy points waiting required_types"),
     "Tally": _keys("infinities nulled truncated zero_dates"),
     "Request": _keys("verb table_uid actor detail at"),
     "Version": _keys("number table changes statements at"),
     "Event": _keys("table kind message severity code actor at id"),
-    "TableStatus": _keys(
-        "table state cause next_step target synced_at moved_at ranges_done ranges damage waits_until"
-    ),
+    "TableStatus": _keys("table state cause next_step target synced_at moved_at ranges_done ranges damage waits_until"),
     "_Intent": _keys("steps fallback owed done catalog preparing binding scratch dependents", tables="places"),
     "_Row": _keys("token stamp marks", identifier="place"),
     "StoredStamp": _keys("token stamp marks", identifier="place"),
@@ -57,7 +56,7 @@ STORED_KEYS = {
     "TableRecord": _keys(
         "name uid state cause next_step moved_at former_names hold seen followed_by stamp writing "
         "decided_under load plan announced approved divergence verified_at verification "
-        "damage overwritten accepted forecast_inputs urgent last_load",
+        "damage overwritten accepted forecast_inputs urgent last_load required_types",
         bindings="lineage",
     ),
     "FinishedLoad": _keys("at rows seconds"),
@@ -82,7 +81,7 @@ STORED_KEYS = {
     "Accepted": _keys("actor at state cause next_step marked"),
     "SubscriptionHeader": _keys(
         "definition position last_batch cycled_at retained_bytes one_database deployment marked_schemas outage"
-        " idle_patterns",
+        " idle_patterns unknown_types",
         searched="surveyed",
         last_sampled="patrolled",
         orphaned_staging="litter",

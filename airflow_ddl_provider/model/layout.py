@@ -12,7 +12,7 @@ from pydantic import AfterValidator
 
 from airflow_ddl_provider.model.formats import STAMP_FORMAT, require_known_format
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Table
-from airflow_ddl_provider.model.types import Type
+from airflow_ddl_provider.model.types import BYTES, Kind, Type
 
 
 @dataclass(frozen=True)
@@ -308,6 +308,10 @@ class TargetCapabilities(Protocol):
     def map_chosen_type(self, type_: Type, key: bool) -> Type:
         """Returns the target's type for one that the user has chosen in `TableOptions.types`."""
         return self.map_type(type_, key)
+
+    def preferred_types(self, logical: Type) -> Sequence[Type]:
+        """Returns types that suit a `Column.logical` or a number of any size better than text does, the best first."""
+        return [self.map_type(BYTES, False)] if logical.kind == Kind.BYTES else []
 
     def keeps(self, existing: Type, source: Type) -> bool:
         """Returns whether an existing column keeps this target type, though a new column would get another."""

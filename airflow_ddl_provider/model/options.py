@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import get_args
 
+from airflow_ddl_provider.model import type_names
 from airflow_ddl_provider.model.drift import pair_columns
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import OptionBindings, Role, SyncKind, TableLayout
@@ -42,6 +43,10 @@ class ResolvedOptions:
     """Excluded names that no column of the source has now."""
     sync_columns: dict[SyncKind, str] = field(default_factory=dict)
     properties: dict[str, str] = field(default_factory=dict)
+    type_map: dict[str, Type] = field(default_factory=dict)
+    """By the normalized names of source types."""
+    required_types: dict[str, Type] = field(default_factory=dict)
+    """The target types that the columns' values have turned out to need."""
 
     def allows_name(self, name: str) -> bool:
         """Returns whether a copy may keep this name, which `target_name` gives for some name of the source table."""
@@ -174,6 +179,7 @@ def resolve(
         partition=tuple((transform, ids[name]) for transform, name in options.partitions if name in ids),
         sync_columns={kind: name for kind in get_args(SyncKind) if (name := getattr(options, kind))},
         properties=options.properties,
+        type_map=type_names.parsed(subscription.type_map),
     )
     if (problem := _problem(table, options, resolved, bindings.pinned, required)) is None:
         return resolved

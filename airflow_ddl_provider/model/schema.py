@@ -36,6 +36,10 @@ class Column:
     """Its type as the catalog spells it, where `type` does not say: an enum, a domain, SQLite's declared type."""
     money_scale: int | None = None
     """For PostgreSQL's `money`: the fraction digits of the source's currency. Its text always has two."""
+    base_type: str | None = None
+    """For a domain: the catalog's spelling of the type under it."""
+    logical: Type | None = None
+    """What the text of its values stands for, where `type` does not say: a list, an amount or a geometry."""
 
 
 @dataclass(frozen=True)
@@ -81,12 +85,7 @@ class Table:
 
     def shape(self) -> Table:
         """Returns the table without its fingerprint, default values and other details that only the source reads."""
-        columns = tuple(
-            replace(
-                c, initial_default=None, initial_default_known=False, changed_in=None, declared=None, money_scale=None
-            )
-            for c in self.columns
-        )
+        columns = tuple(Column(c.id, c.name, c.type, c.nullable, c.comment, c.traits) for c in self.columns)
         return replace(self, columns=columns, logged=(), facts={})
 
 

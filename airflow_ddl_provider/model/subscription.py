@@ -12,7 +12,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-from airflow_ddl_provider.model import table_properties
+from airflow_ddl_provider.model import table_properties, type_names
 from airflow_ddl_provider.model.layout import SyncKind
 from airflow_ddl_provider.model.load_window import LoadWindow, parse_window
 from airflow_ddl_provider.model.policy import Policy
@@ -90,6 +90,7 @@ def _partition(text: str) -> str:
 Name = Annotated[str, Field(min_length=1)]
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Template = Annotated[Name, AfterValidator(_template)]
+TypeMap = Annotated[dict[Name, Annotated[str, AfterValidator(_type)]], AfterValidator(type_names.checked)]
 Capture = Literal["log", "compare"]
 
 
@@ -191,7 +192,7 @@ class Subscription(BaseModel):
     schema_archive_dir: Path | None = None
     max_lag: Annotated[timedelta, Field(gt=timedelta(0))] = timedelta(hours=1)
     max_parallel_reads: PositiveInt = 4
-    type_map: dict[Name, Annotated[str, AfterValidator(_type)]] = Field(default_factory=dict)
+    type_map: TypeMap = Field(default_factory=dict)
     read_conn_id: Name | None = None
     load_window: Annotated[str, AfterValidator(_window)] | None = None
 

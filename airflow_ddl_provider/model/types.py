@@ -19,6 +19,7 @@ class Kind(StrEnum):
     TIMESTAMP = "timestamp"
     TIMESTAMPTZ = "timestamptz"
     UUID = "uuid"
+    LIST = "list"
     OTHER = "other"
     """Has no counterpart in other databases, and travels as its text."""
 
@@ -34,6 +35,8 @@ class Type:
     dialect: str | None = None
     native: str | None = None
     """The spelling in `dialect`, given only when every database of that dialect knows the type."""
+    element: Type | None = None
+    """The type of a list's elements."""
 
     def __str__(self) -> str:
         if self.native:
@@ -48,16 +51,20 @@ BOOLEAN = Type(Kind.BOOLEAN)
 INT32 = Type(Kind.INTEGER, 32)
 INT64 = Type(Kind.INTEGER, 64)
 DOUBLE = Type(Kind.FLOAT, 64)
+AUTO = Type(Kind.OTHER, native="auto")
+"""In the options, asks for the type that a new column would get."""
 
 MOMENTS = (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 """The kinds that can hold infinity."""
+DELIMITERS = {"box": ";", "geometry": ":"}
+"""What stands between the elements in the text of an array of these types. For the others it is a comma."""
 
 
 def widens(old: Type, new: Type) -> bool:
     """Returns whether every value of `old` is a value of `new`, with the same text."""
     if old == new:
         return True
-    if old.kind != new.kind or old.kind in (Kind.OTHER, Kind.FLOAT) or old.padded or new.padded:
+    if old.kind != new.kind or old.kind in (Kind.OTHER, Kind.FLOAT, Kind.LIST) or old.padded or new.padded:
         return False
     if new.size is None:
         return True
@@ -82,13 +89,14 @@ _NAMED = {
         ("timestamptz",): Type(Kind.TIMESTAMPTZ, 6),
         ("uuid",): Type(Kind.UUID),
         ("jsonb",): Type(Kind.OTHER, dialect="postgresql", native="jsonb"),
+        ("auto",): AUTO,
     }.items()
     for name in names
 }
 
 
 def parse_type(text: str) -> Type:
-    """Parses a type as users write it in `TableOptions.types`."""
+    """Parses a type as users write it in `TableOptions.types` and `Subscription.type_map`."""
     spelled = " ".join(text.lower().split())
     if spelled in _NAMED:
         return _NAMED[spelled]

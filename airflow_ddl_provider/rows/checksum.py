@@ -19,7 +19,9 @@ from pyiceberg_core import transform  # type: ignore[import-untyped]
 
 from airflow_ddl_provider.model.layout import SchemaUpdate, TableLayout, TargetColumn
 from airflow_ddl_provider.model.types import widens
+from airflow_ddl_provider.rows import lists
 from airflow_ddl_provider.rows.matching import comparable
+from airflow_ddl_provider.rows.values import string, to_text
 
 K = TypeVar("K")
 
@@ -106,6 +108,9 @@ def _numbers(values: pa.Array) -> pa.Array:
     type_ = values.type
     if isinstance(type_, pa.BaseExtensionType):
         return _numbers(values.storage)
+    if pa.types.is_large_list(type_):
+        texts = lists.mapped(values, lambda elements: to_text(_numbers(elements)).fill_null("NULL"))
+        return _numbers(pc.binary_join(texts, string(",")))
     if pa.types.is_floating(type_):
         # NaN has many bit patterns, and some databases drop the sign of a zero.
         return pc.if_else(pc.is_nan(values), _NAN, pc.add(values.cast(pa.float64()), 0.0).view(_U64))

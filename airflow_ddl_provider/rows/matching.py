@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from airflow_ddl_provider.model.layout import TargetColumn
 from airflow_ddl_provider.model.types import Kind, Type
+from airflow_ddl_provider.rows import lists
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING, typed
 
@@ -24,6 +25,9 @@ def comparison_key(columns: Sequence[pa.Array]) -> pa.Array:
     """Returns one byte string per row. Equal rows get equal strings, with NULL equal to NULL and NaN to NaN."""
     parts = []
     for column in columns:
+        if pa.types.is_large_list(column.type):
+            whole = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+            column = pc.binary_join(lists.mapped(whole, lambda elements: comparison_key([elements])), _NOTHING)
         if pa.types.is_temporal(column.type):
             column = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())
         if not (pa.types.is_large_binary(column.type) or pa.types.is_fixed_size_binary(column.type)):

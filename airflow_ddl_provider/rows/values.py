@@ -2,7 +2,7 @@
 
 Every source gives rows as Arrow batches of text, because text holds what Arrow's own types cannot: infinity, NaN in
 a decimal, a number of any size. The forms are PostgreSQL's: `t` and `f`, `\\x` and hex digits, ISO dates with ` BC`,
-`+00` on a timestamp with a zone, `NaN`, `Infinity` for numbers and `infinity` for dates.
+`+00` on a timestamp with a zone, `NaN`, `Infinity` for numbers and `infinity` for dates, and `{1,NULL}` for a list.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ddl_provider.model.types import MOMENTS, Kind, Type
+from airflow_ddl_provider.rows import lists
 
 STRING = pa.large_string()
 NULL = pa.scalar(None, STRING)
@@ -81,6 +82,8 @@ def arrow_type(type_: Type) -> pa.DataType:
             return pa.timestamp("us", "UTC")
         case Kind.UUID:
             return pa.binary(16)
+        case Kind.LIST if type_.element:
+            return pa.large_list(arrow_type(type_.element))
     return STRING
 
 
@@ -92,6 +95,8 @@ def infinity_stand_ins(kind: Kind) -> dict[str, str]:
 
 def typed(texts: pa.Array, type_: Type) -> Converted:
     """Parses texts as a type. A value that would have to be rounded or cut becomes NULL, and is marked as a misfit."""
+    if type_.element:
+        return _typed_lists(texts, type_.element)
     infinities = 0
     if type_.kind in MOMENTS:
         for infinite, stand_in in infinity_stand_ins(type_.kind).items():
@@ -105,6 +110,16 @@ def typed(texts: pa.Array, type_: Type) -> Converted:
     if values.null_count == texts.null_count:
         return Converted(values, None, infinities)
     return Converted(values, pc.and_(texts.is_valid(), values.is_null()), infinities)
+
+
+def _typed_lists(texts: pa.Array, element: Type) -> Converted:
+    parsed = lists.parse(texts)
+    elements = typed(parsed.flatten(), element)
+    values = lists.with_elements(parsed, elements.values)
+    if elements.misfits is not None:
+        values = lists.without(values, elements.misfits)
+    misfits = None if values.null_count == texts.null_count else pc.and_(texts.is_valid(), values.is_null())
+    return Converted(values, misfits, elements.infinities)
 
 
 def _cast(texts: pa.Array, type_: Type) -> pa.Array:
@@ -248,10 +263,26 @@ def to_text(numbers: pa.Array) -> pa.Array:
     return numbers.cast(STRING)
 
 
+def with_point(units: pa.Array, scale: int) -> pa.Array:
+    """Prints whole numbers with a point before their last `scale` digits: -0.05 for -5. Arrow would use an exponent."""
+    texts = to_text(units)
+    if not scale:
+        return texts
+    digits = pc.ascii_lpad(pc.ascii_ltrim(texts, "-"), scale + 1, "0")
+    sign = pc.if_else(pc.starts_with(texts, "-"), string("-"), string(""))
+    return join([sign, pc.binary_replace_slice(digits, -scale, -scale, ".")])
+
+
 def canonical(values: pa.Array, type_: Type) -> pa.Array:
-    """Converts a target's values back to text, so that the source can look them up as keys."""
+    """Converts a target's values back to text, from which `typed` gives the same values again."""
     if values.type == STRING:
         return values
+    if element := type_.element:
+        return lists.to_text(lists.mapped(values, lambda elements: canonical(elements, element)))
+    if pa.types.is_decimal128(values.type):
+        return with_point(values.view(pa.decimal128(values.type.precision, 0)), values.type.scale)
+    if pa.types.is_floating(values.type):
+        return pc.replace_substring(pc.replace_substring(to_text(values), "inf", "Infinity"), "nan", "NaN")
     if type_.kind == Kind.BOOLEAN:
         return pc.if_else(values.cast(pa.bool_()), string("t"), string("f"))
     if pa.types.is_temporal(values.type) and type_.kind != Kind.TIME:
@@ -288,7 +319,7 @@ def hexed(raw: bytes) -> str:
 def cut(text: str, type_: Type) -> str | None:
     """Truncates a value that is too long or too precise for the type. Returns None if it cannot be truncated."""
     match type_.kind:
-        case Kind.TEXT | Kind.OTHER:
+        case Kind.TEXT | Kind.OTHER | Kind.LIST:
             return text.replace("\0", "")[: type_.size]
         case Kind.INTEGER | Kind.DECIMAL:
             try:

@@ -3,7 +3,8 @@
 COMPAT ?= /var/tmp/airflow-ddl-provider
 POSTGRES_18 := $(COMPAT)/servers/usr/lib/postgresql/18/bin
 PYTEST := $(BIN)/pytest -n $(WORKERS)
-COMPAT_PARTS := compat-mysql compat-postgres compat-iceberg compat-fab compat-lowest compat-upgrade compat-duckdb
+COMPAT_PARTS := compat-mysql compat-postgres compat-iceberg compat-fab compat-lowest compat-upgrade compat-duckdb \
+	compat-extensions
 
 .PHONY: compat $(COMPAT_PARTS)
 
@@ -44,6 +45,16 @@ compat-upgrade: .venv/.all servers
 
 compat-duckdb: .venv/.all servers
 	$(PYTEST) tests/compat/test_duckdb.py
+
+compat-extensions: .venv/.all servers $(COMPAT)/pgvector/.done
+	sh scripts/install-debian-packages.sh 'postgresql-postgis=/usr/lib/postgresql/*/lib/postgis-3.so'
+	DDL_TEST_PGVECTOR=$(COMPAT)/pgvector/usr/lib/postgresql/18/bin $(PYTEST) tests/compat/test_extensions.py
+
+$(COMPAT)/pgvector/.done:
+	sh scripts/install-debian-packages.sh patchelf=/usr/bin/patchelf
+	rm -rf $(@D)
+	sh scripts/debian-unpack.sh $(@D) sid postgresql-18 postgresql-18-pgvector tzdata
+	@touch $@
 
 $(COMPAT)/servers/.done:
 	sh scripts/install-debian-packages.sh patchelf=/usr/bin/patchelf

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 from collections import Counter
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
@@ -96,6 +97,22 @@ def test_every_postgres_type(make_lake, group):
     world = make_lake()
     world.sql(SETUP)
     check_load_and_log(world, "iceberg", with_arrays(SAMPLES[group]))
+
+
+def test_spark_sums_the_decimals_and_unnests_the_lists(make_lake, spark):
+    world = make_lake()
+    world.settle("""
+        CREATE TABLE t (id int PRIMARY KEY, fee numeric, tip money, tags text[], rates numeric[]);
+        INSERT INTO t VALUES (1, 999.75, 1000, '{a,"b,c"}', '{0.5,NULL}'), (2, 1, -0.05, '{}', NULL)
+    """)
+    for fee, total in [("1250", "2249.750000000"), ("1250.0000000001", "2249.75000000010000000000")]:
+        world.settle(f"UPDATE t SET fee = {fee}, tags = '{{a}}', rates = '{{2}}' WHERE id = 2")
+        table = world.target.table("t").metadata_location
+        [[most, *sums]] = spark.ask(table=table, sql="SELECT max(fee), sum(fee), sum(tip) FROM t")
+        assert (Decimal(most), sums) == (Decimal(fee), [total, "999.95"])
+    tags = "SELECT tag, count(*) FROM t LATERAL VIEW explode(tags) AS tag GROUP BY 1 ORDER BY 1"
+    assert spark.ask(table=table, sql=tags) == [["a", 2], ["b,c", 1]]
+    assert spark.ask(table=table, sql="SELECT sum(r) FROM t LATERAL VIEW explode(rates) AS r") == [["2.500000000"]]
 
 
 def test_every_mysql_type(make_lake):

@@ -76,3 +76,32 @@ def test_a_subscription_of_the_first_release_goes_on_with_no_reload(world, first
     assert all(result.ok for result in world.hook.verify())
     if source_kind == "postgres":
         assert len(world.source.slots()) == 1
+
+
+@pytest.mark.parametrize("target_kind", ["iceberg"])
+def test_columns_of_the_first_release_keep_their_types_until_auto_asks(world, first_release):
+    def types():
+        return [column.type for column in world.target.describe("t")[1:]]
+
+    world.sql("""
+        CREATE TABLE paused (id int PRIMARY KEY); CREATE TYPE mood AS ENUM ('fine');
+        CREATE TABLE t (id int PRIMARY KEY, fee numeric, tip money, tags varchar(3)[], moods mood[], at time);
+        INSERT INTO t VALUES (1, 1.50, 2, '{a}', '{fine}', '01:02')
+    """)
+    world.subscribe()
+    first_release(world)
+    old = ["string"] * 4 + ["time"]
+    assert (types(), world.hook.plan()) == (old, [])
+    world.hook.resume(["public.paused"])
+    world.change("INSERT INTO t SELECT 2, fee, tip, tags, moods, at FROM t")
+    assert (types(), world.loads()["public.t"]) == (old, 1)
+    assert [row[:2] for row in world.target.rows("t", "fee", "tags")] == [("1.50", "{a}")] * 2
+
+    world.hook.teardown()
+    world.change("ALTER TABLE t ALTER tags TYPE text[], ADD later int[]")
+    world.hook.reload(["public.t"])
+    assert types() == [*old, "list<int>"]
+
+    world.subscribe(type_map=dict.fromkeys(["numeric", "money", "array", "time"], "auto"))
+    world.settle()
+    assert types() == ["decimal(38, 9)", "decimal(19, 2)", "list<string>", "list<string>", "string", "list<int>"]

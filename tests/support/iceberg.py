@@ -10,15 +10,17 @@ from collections import Counter
 from datetime import date, timedelta
 from functools import cache, cached_property
 from importlib.resources import files
+from itertools import islice
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyiceberg.catalog import load_catalog
 
 from tests.support.contract import Column, Target, plain_float
+from tests.support.converted_types import kind_of
 from tests.support.iceberg_rest import rest_url
 
-KINDS = {"int": "integer", "long": "integer", "string": "text", "binary": "bytes"}
 INFINITIES = {"-infinity": "0001-01-01", "infinity": "9999-12-31"}
 MIDNIGHT = {"date": "", "timestamp": " 00:00:00", "timestamptz": " 00:00:00+00"}
 DAYS_IN_400_YEARS = 146_097
@@ -73,6 +75,11 @@ class IcebergTarget(Target):
             )
         return by_pyiceberg
 
+    def query(self, table, select):
+        """Runs a SELECT in DuckDB, in which `t` is this table."""
+        scan = "WITH t AS (SELECT * FROM iceberg_scan(?)) "
+        return _duckdb().execute(scan + select, [self.table(table).metadata_location]).fetchall()
+
     def kind_for(self, kind):
         return "text" if kind == "time" else kind
 
@@ -94,19 +101,22 @@ def _duckdb():
 
 
 def _columns(table):
-    columns = []
-    for field in table.schema().fields:
-        family = str(field.field_type).partition("(")[0]
-        columns.append(Column(field.name, str(field.field_type), KINDS.get(family, family), not field.required))
-    return columns
+    fields = table.schema().fields
+    return [
+        Column(field.name, str(field.field_type), kind_of(str(field.field_type)), field.optional) for field in fields
+    ]
 
 
 def plain_rows(arrow_table, columns):
-    values = [_plain_values(array, column.kind) for array, column in zip(arrow_table.columns, columns, strict=True)]
+    values = [_plain_values(array, column.type) for array, column in zip(arrow_table.columns, columns, strict=True)]
     return list(zip(*values, strict=True))
 
 
-def _plain_values(array, kind):
+def _plain_values(array, type_):
+    if (kind := kind_of(type_)) == "list":
+        elements = iter(_plain_values(pc.list_flatten(array), type_[len("list<") : -1]))
+        lengths = pc.list_value_length(array).to_pylist()
+        return [None if length is None else tuple(islice(elements, length)) for length in lengths]
     # Python's own dates stop at years 1 and 9999, so these go by their numbers.
     if pa.types.is_temporal(array.type):
         array = array.cast(pa.int32() if kind == "date" else pa.int64())

@@ -5,6 +5,7 @@ import reprlib
 from collections import Counter
 
 from tests.support.contract import ZeroDate
+from tests.support.converted_types import conversion
 from tests.support.kept_columns import CopyContents, kept_faults
 from tests.support.sync_columns import Step, Version, is_deleted, mark_faults
 
@@ -95,13 +96,21 @@ class Oracle:
         }
         faults = [f"column {name} is missing" for name in (*wanted, *sync.values()) if name not in every]
         faults += self._stray_columns(table, columns, [held[name] for name in held if name not in wanted])
+        converted = {n: conversion(c, held[n], self._target.stored) for n, (c, _) in wanted.items() if n in held}
         for name, (column, cells) in wanted.items():
             allowed = {self._target.kind_for(kind) for kind in self._source.kinds(column, cells)}
-            if name in held and column.name not in retyped and held[name].kind not in allowed:
+            if name in held and column.name not in retyped and not converted[name] and held[name].kind not in allowed:
                 faults.append(f"column {name} is {held[name].type}, not {' or '.join(sorted(allowed))}")
         if faults:
+<<<<<<< Updated upstream
             return [] if glance else faults
         expected = zip(*(self._values(cells, held[name].kind) for name, (_, cells) in wanted.items()), strict=True)
+=======
+            return faults
+        expected = zip(
+            *(self._values(cells, held[name].kind, converted[name]) for name, (_, cells) in wanted.items()), strict=True
+        )
+>>>>>>> Stashed changes
         rows, positions = self._target.read(copy), [list(held).index(name) for name in wanted]
         named = [dict(zip(every, row, strict=True)) for row in rows] if sync else []
         if sync:
@@ -162,7 +171,9 @@ class Oracle:
         self._changed_again.discard(table_id)
         return []
 
-    def _values(self, cells, kind):
+    def _values(self, cells, kind, convert=None):
+        if convert:
+            return [None if cell is None else convert(cell) for cell in cells]
         return [None if cell is None else self._stored(self._source.value(cell, kind), kind) for cell in cells]
 
     def _stored(self, value, kind):

@@ -206,6 +206,8 @@ def _table(
                 initial_default_known=initial_default_known,
                 changed_in=attribute.xmin,
                 declared=attribute.spelling,
+                base_type=resolved.base_type,
+                logical=resolved.logical,
             )
         )
         casts[column_id] = [resolved.cast, resolved.operators]

@@ -13,12 +13,20 @@ from psycopg.rows import namedtuple_row
 from airflow_ddl_provider.drivers import quote
 from airflow_ddl_provider.drivers.postgres import Connection
 from airflow_ddl_provider.drivers.postgres_types import type_of
-from airflow_ddl_provider.model.types import Kind, Type
+from airflow_ddl_provider.model.types import DELIMITERS, Kind, Type
 from airflow_ddl_provider.sources.postgres.references import NAMES
 
 _FIRST_USER_OID = 10_000
 # Built in, but their values name objects of one database, or cannot be read back.
 _LOCAL = re.compile(r"reg|aclitem|gtsvector|pg_(?!lsn|snapshot)")
+_OF_EXTENSIONS = {
+    **{("postgis", name): Type(Kind.BYTES, native="geometry") for name in ("geometry", "geography")},
+    **{
+        ("vector", name): Type(Kind.LIST, native="vector", element=Type(Kind.FLOAT, 32))
+        for name in ("vector", "halfvec")
+    },
+}
+_MONEY_DIGITS = 19
 
 _TYPES = """
 WITH RECURSIVE used(oid) AS (
@@ -34,7 +42,10 @@ SELECT t.oid, n.nspname, t.typname, t.typtype, t.typbasetype, CASE WHEN t.typcat
     CASE WHEN t.typtype = 'd' THEN format_type(t.typbasetype, t.typtypmod) END AS base_spelling,
     (SELECT json_object_agg(oid, xmin::text) FROM pg_enum WHERE enumtypid = t.oid) AS labels,
     (SELECT array_agg(atttypid ORDER BY attnum) FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0) AS fields,
-    (SELECT min(rngsubtype) FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)) AS subtype
+    (SELECT min(rngsubtype) FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid)) AS subtype,
+    t.typoutput = 'array_out'::regproc AS is_array, t.typdelim,
+    (SELECT x.extname FROM pg_depend d JOIN pg_extension x ON x.oid = d.refobjid
+     WHERE d.classid = 'pg_type'::regclass AND d.objid = t.oid AND d.deptype = 'e') AS extension
 FROM used u JOIN pg_type t ON t.oid = u.oid JOIN pg_namespace n ON n.oid = t.typnamespace
 """
 
@@ -51,6 +62,9 @@ class Resolved:
     """Catalog facts on which the text of stored values depends. A new entry changes no value; a changed one may."""
     references: frozenset[str]
     """The types within it, such as `regclass`, whose values print as the names of other objects."""
+    base_type: str | None
+    logical: Type | None
+    """This field and the one before are those of `Column`."""
 
 
 class PostgresTypes:
@@ -72,9 +86,7 @@ class PostgresTypes:
 
     def resolve(self, oid: int, spelling: str) -> Resolved:
         if (oid, spelling) not in self._resolved:
-            base = self._by_oid[oid]
-            while base.typtype == "d":
-                base = self._by_oid[base.typbasetype]
+            base, base_spelling = self._base(oid, spelling)
             builtin = self._builtin(oid, spelling)
             self._resolved[oid, spelling] = Resolved(
                 type=type_of(builtin) if builtin else Type(Kind.OTHER),
@@ -83,8 +95,25 @@ class PostgresTypes:
                 operators=base.nspname if base.typtype == "b" and not base.item else "pg_catalog",
                 form=self._form(oid),
                 references=self._references(oid),
+                base_type=base_spelling if base.oid != oid else None,
+                logical=self._logical(base, base_spelling),
             )
         return self._resolved[oid, spelling]
+
+    def _base(self, oid: int, spelling: str) -> tuple[Any, str]:
+        """Returns the catalog's row and the spelling of the type under any domains."""
+        row = self._by_oid[oid]
+        return self._base(row.typbasetype, row.base_spelling) if row.typtype == "d" else (row, spelling)
+
+    def _logical(self, row: Any, spelling: str) -> Type | None:
+        if row.oid < _FIRST_USER_OID and row.typname == "money":
+            return Type(Kind.DECIMAL, _MONEY_DIGITS, self.money_scale, native="money")
+        if not row.is_array:
+            return _OF_EXTENSIONS.get((row.extension, row.typname))
+        item = self.resolve(row.item, spelling.removesuffix("[]"))
+        element = item.logical if item.logical and item.logical.kind != Kind.LIST else item.type
+        known_delimiter = self._by_oid[row.item].typdelim == DELIMITERS.get(element.native or "", ",")
+        return Type(Kind.LIST, element=element) if known_delimiter else None
 
     def _builtin(self, oid: int, spelling: str) -> str | None:
         """Returns the spelling of the built-in type that holds these values unchanged, if there is one."""

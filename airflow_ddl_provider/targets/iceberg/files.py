@@ -126,7 +126,7 @@ class Files:
         if column.field_id not in self._fields:
             return arrow_type(column.type)
         stored = self._fields[column.field_id].type
-        return arrow_type(column.type) if stored == pa.uuid() else stored
+        return arrow_type(column.type) if stored == pa.uuid() or column.type.element else stored
 
     def write(
         self, batches: Iterable[pa.RecordBatch], columns: Sequence[TargetColumn], nullable: bool = False

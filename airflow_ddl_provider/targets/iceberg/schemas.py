@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
 
 from pyiceberg import types as ice
 from pyiceberg.schema import Schema
@@ -38,11 +39,21 @@ _PRIMITIVES: dict[str, tuple[Type, ice.PrimitiveType]] = {
 def type_of(iceberg: ice.IcebergType) -> Type:
     if isinstance(iceberg, ice.DecimalType):
         return Type(Kind.DECIMAL, iceberg.precision, iceberg.scale, dialect=DIALECT, native=str(iceberg))
+    if isinstance(iceberg, ice.ListType) and not iceberg.element_required:
+        element = type_of(iceberg.element_type)
+        if element.kind not in (Kind.LIST, Kind.OTHER):
+            return _list_of(element)
     known = _PRIMITIVES.get(str(iceberg))
     return known[0] if known else Type(Kind.OTHER, dialect=DIALECT, native=str(iceberg))
 
 
-def iceberg_type(type_: Type) -> ice.PrimitiveType:
+def _list_of(element: Type) -> Type:
+    return Type(Kind.LIST, dialect=DIALECT, native=f"list<{element}>", element=element)
+
+
+def iceberg_type(type_: Type, element_id: int = 0) -> ice.IcebergType:
+    if type_.element:
+        return ice.ListType(element_id, iceberg_type(type_.element), element_required=False)
     if type_.kind == Kind.DECIMAL:
         return ice.DecimalType(type_.size or 0, type_.scale or 0)
     return _PRIMITIVES[type_.native or ""][1]
@@ -51,6 +62,16 @@ def iceberg_type(type_: Type) -> ice.PrimitiveType:
 def map_type(type_: Type) -> Type:
     """Returns the type of a new column. A time is text, because Spark cannot open a table that has Iceberg's."""
     return nearest(TEXT if type_.kind == Kind.TIME else type_)
+
+
+def preferred_types(logical: Type) -> list[Type]:
+    """Returns the types that suit these values better than `string` does. Each holds some that those before cannot."""
+    if logical.element:
+        elements = [*preferred_types(logical.element), map_type(TEXT)]
+        return [_list_of(element) for element in dict.fromkeys(elements)]
+    if logical.kind == Kind.DECIMAL and logical.size is None:
+        return [type_of(ice.DecimalType(38, scale)) for scale in (9, 20)]
+    return [map_type(logical)]
 
 
 def nearest(type_: Type) -> Type:
@@ -72,6 +93,8 @@ def nearest(type_: Type) -> Type:
 
 def promotes(old: Type, new: Type) -> bool:
     """Whether Iceberg allows this type change. pyiceberg would also accept a new scale, and then read wrong values."""
+    if old.element and new.element:
+        return promotes(old.element, new.element)
     if old.kind == new.kind == Kind.DECIMAL:
         return old.scale == new.scale and (old.size or 0) <= (new.size or 0)
     return old.native == new.native or (old.native, new.native) in {("int", "long"), ("float", "double")}
@@ -85,14 +108,24 @@ def layout_of(identifier: TableIdentifier, schema: Schema, last_id: int) -> Tabl
 
 
 def schema_of(layout: TableLayout, current: Schema | None) -> Schema:
-    """Returns the layout's Iceberg schema. Types that we do not map, such as a user's struct, come from `current`."""
+    """Returns the layout's Iceberg schema. Types that we do not map, such as a user's struct, come from `current`.
+
+    A list's element has a field id of its own. A new one gets the next after the layout's, as in a catalog's new table.
+    """
+    held = {field.field_id: field.field_type for field in current.fields} if current else {}
+    taken = {column.field_id for column in layout.columns}
+    element_ids = {
+        id_: type_.element_id
+        for id_, type_ in held.items()
+        if isinstance(type_, ice.ListType) and type_.element_id not in taken
+    }
+    free_ids = (id_ for id_ in count(layout.last_id + 1) if id_ not in element_ids.values())
 
     def field_type(column: TargetColumn) -> ice.IcebergType:
-        return (
-            current.find_type(column.field_id)
-            if current and column.type.kind == Kind.OTHER
-            else iceberg_type(column.type)
-        )
+        if column.type.kind == Kind.OTHER and column.field_id in held:
+            return held[column.field_id]
+        element_id = (element_ids.get(column.field_id) or next(free_ids)) if column.type.element else 0
+        return iceberg_type(column.type, element_id)
 
     key = layout.key_columns
     identifiable = all(column.type.kind != Kind.FLOAT and not column.nullable for column in key)

@@ -58,6 +58,9 @@ class IcebergTarget(Target):
     def map_chosen_type(self, type_: Type, key: bool) -> Type:
         return schemas.nearest(type_)
 
+    def preferred_types(self, logical: Type) -> list[Type]:
+        return schemas.preferred_types(logical)
+
     def keeps(self, existing: Type, source: Type) -> bool:
         return existing.kind == source.kind == Kind.TIME
 

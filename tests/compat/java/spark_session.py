@@ -24,6 +24,8 @@ def answer(request):
     for name, value in request.get("settings", {}).items():
         spark.conf.set(name, value)
     if "sql" in request:
+        if "table" in request:
+            spark.read.format("iceberg").load(request["table"]).createOrReplaceTempView("t")
         return [list(row) for row in spark.sql(request["sql"]).collect()]
     rows = spark.read.format("iceberg").load(request["table"])
     rows.toDF(*(f"c{number}" for number in range(len(rows.columns)))).write.parquet(request["into"])

@@ -23,7 +23,8 @@ UPDATE amounts SET k = 1.00 WHERE k = 1;
 -- sync
 -- no-reload
 -- rows caseless(k, v): ('A', 0), ('B', 1)
--- rows amounts(k): '1.00', '2'
+-- on postgres, sqlite, mysql: rows amounts(k): '1.00', '2'
+-- on iceberg: rows amounts(k): '1.000000000', '2.000000000'
 DELETE FROM pair WHERE v = 0; DELETE FROM words WHERE k <> 'a'; DELETE FROM caseless WHERE k = 'a';
 UPDATE paths SET k = 'moved' || k; UPDATE mixed SET c = 'green', f = NOT f, b = ~b, at = at + '1 day';
 -- sync
