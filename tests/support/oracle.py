@@ -102,15 +102,10 @@ class Oracle:
             if name in held and column.name not in retyped and not converted[name] and held[name].kind not in allowed:
                 faults.append(f"column {name} is {held[name].type}, not {' or '.join(sorted(allowed))}")
         if faults:
-<<<<<<< Updated upstream
             return [] if glance else faults
-        expected = zip(*(self._values(cells, held[name].kind) for name, (_, cells) in wanted.items()), strict=True)
-=======
-            return faults
         expected = zip(
             *(self._values(cells, held[name].kind, converted[name]) for name, (_, cells) in wanted.items()), strict=True
         )
->>>>>>> Stashed changes
         rows, positions = self._target.read(copy), [list(held).index(name) for name in wanted]
         named = [dict(zip(every, row, strict=True)) for row in rows] if sync else []
         if sync:
