@@ -75,13 +75,13 @@ def test_views_grants_and_indexes_survive_a_reload(pg):
     ) == [(1500, True, True)]
 
 
-def test_a_view_that_blocks_an_alter_is_named_in_an_error_that_clears_when_it_is_gone(pg):
+def test_a_materialized_view_that_blocks_an_alter_is_named_in_an_error_that_clears_when_it_is_gone(pg):
     start(pg)
-    pg.target.sql("CREATE VIEW report AS SELECT a FROM t")
+    pg.target.sql("CREATE MATERIALIZED VIEW report AS SELECT a FROM t")
     change(pg, "ALTER TABLE t ALTER a TYPE bigint")
     assert state(pg) == "error"
     assert "view public.report" in pg.reason("t")
-    pg.target.sql("DROP VIEW report")
+    pg.target.sql("DROP MATERIALIZED VIEW report")
     pg.sync()
     pg.assert_equal()
 

@@ -6,9 +6,9 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
-from airflow_ddl_provider.drivers import literal
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier, TargetColumn
+from airflow_ddl_provider.targets.sql.stamps import StoredStamp
 
 Readers = Callable[[TargetColumn, TargetColumn], Iterable[str]]
 """Given a column before and after a change, names the views and the like that would follow it to a new name."""
@@ -77,6 +77,7 @@ class ViewCatalog(Protocol):
     """What `NameHistory` asks of a target. `SqlTarget` explains each method."""
 
     def normalize_identifier(self, name: str) -> str: ...
+    def stamp_row(self, identifier: TableIdentifier) -> StoredStamp | None: ...
     def stamp_rows(self, schema: str, condition: str) -> list[tuple[Any, ...]]: ...
     def readers(self, identifier: TableIdentifier, column: str) -> list[str]: ...
     def views(self, identifier: TableIdentifier) -> list[str]: ...
@@ -91,10 +92,10 @@ class NameHistory:
 
     def __init__(self, target: ViewCatalog, schema_update: SchemaUpdate, origin: TableIdentifier | None) -> None:
         self.target, self.schema_update, self.origin = target, schema_update, origin
-        rows = target.stamp_rows(origin.schema, f"name = {literal(origin.name)}") if origin else []
-        marks = json.loads(rows[0][2]) if rows else {}
-        self.renamed: Renamed = marks.get("renamed", {})
-        self.moved: dict[str, list[str]] = marks.get("moved", {})
+        row = target.stamp_row(origin) if origin else None
+        self.stored = row.marks if row else {}
+        self.renamed: Renamed = self.stored.get("renamed", {})
+        self.moved: dict[str, list[str]] = self.stored.get("moved", {})
 
     @property
     def marks(self) -> dict[str, Any]:

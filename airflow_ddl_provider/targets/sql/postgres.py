@@ -18,8 +18,8 @@ from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier, Tab
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.model.types import Type
 from airflow_ddl_provider.rows.values import STRING, Converted
-from airflow_ddl_provider.targets.base import Write, Written
-from airflow_ddl_provider.targets.sql import postgres_ddl, postgres_dependents
+from airflow_ddl_provider.targets.base import RecreatedViews, Write, Written
+from airflow_ddl_provider.targets.sql import postgres_ddl, postgres_dependents, postgres_grants
 from airflow_ddl_provider.targets.sql.dialect import (
     Inspected,
     Script,
@@ -32,6 +32,7 @@ from airflow_ddl_provider.targets.sql.dialect import (
 from airflow_ddl_provider.targets.sql.postgres_ddl import PostgresRules
 from airflow_ddl_provider.targets.sql.postgres_encoding import ServerEncoding
 from airflow_ddl_provider.targets.sql.postgres_merging import PostgresMerger
+from airflow_ddl_provider.targets.sql.postgres_view_history import ViewHistory
 from airflow_ddl_provider.targets.sql.stamps import STAMPS
 from airflow_ddl_provider.targets.sql.target import SqlTarget
 
@@ -231,6 +232,24 @@ class PostgresTarget(PostgresRules, SqlTarget):
 
         before = schema_update.before and spelled(schema_update.before)
         return postgres_ddl.script(replace(schema_update, before=before, after=spelled(schema_update.after)))
+
+    def keep_private(self, identifier: TableIdentifier) -> None:
+        postgres_grants.revoke_defaults(self.connection, name_of(identifier), shared=identifier.name == STAMPS)
+
+    def adoption(self, write: Write, draft: TableLayout) -> Sequence[str]:
+        # The staging table was private. As the copy, it gets what any new table in its schema would.
+        identifier = write.schema_update.after.identifier
+        defaults = postgres_grants.default_grants(self.connection, identifier.schema)
+        others = (grant for grant in defaults if grant.grantee != grant.grantor)
+        return [*postgres_grants.grant_statements(name_of(draft.identifier), others), *super().adoption(write, draft)]
+
+    def name_history(self, schema_update: SchemaUpdate, origin: TableIdentifier | None) -> ViewHistory:
+        return ViewHistory(self, self.connection, schema_update, origin)
+
+    def recreated_views(self, schema_update: SchemaUpdate) -> RecreatedViews:
+        origin = schema_update.before.identifier if schema_update.before else None
+        with self.reading(schema_update.after.identifier):
+            return self.name_history(schema_update, origin).preview()
 
     def readers(self, identifier: TableIdentifier, column: str) -> list[str]:
         return postgres_dependents.readers(postgres_dependents.dependents(self.connection, identifier), column)

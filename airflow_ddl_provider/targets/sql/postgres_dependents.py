@@ -20,7 +20,7 @@ _OWNER = f"""
 SELECT pg_get_userbyid(relowner), current_user FROM pg_class
 WHERE oid = ({_TABLE}) AND NOT pg_has_role(relowner, 'USAGE')
 """
-# A view depends on a column through its rule, and a generated column through its default (before 15, by itself).
+# A generated column depends on a column through its default (before 15, by itself). Views are in postgres_views.py.
 _DEPENDENTS = f"""
 WITH used AS (
     SELECT d.*, a.attname FROM pg_depend d JOIN pg_attribute a ON (a.attrelid, a.attnum) = (refobjid, refobjsubid)
@@ -31,8 +31,7 @@ WITH used AS (
     WHERE k.conrelid = ({_TABLE}) AND k.contype = 'p' AND deptype = 'n'
 )
 SELECT u.attname,
-    CASE WHEN w.rulename = '_RETURN' THEN pg_describe_object('pg_class'::regclass, w.ev_class, 0)
-        WHEN g.attname IS NOT NULL THEN 'generated column ' || g.attname
+    CASE WHEN g.attname IS NOT NULL THEN 'generated column ' || g.attname
         ELSE pg_describe_object(classid, objid, objsubid) END,
     CASE WHEN g.attname IS NOT NULL THEN 'generated' WHEN k.contype = 'f' THEN 'foreign key'
         ELSE classid::regclass::text END,
@@ -44,6 +43,7 @@ LEFT JOIN pg_attrdef f ON classid = 'pg_attrdef'::regclass AND f.oid = objid
 LEFT JOIN pg_attribute g ON g.attgenerated <> '' AND g.attname <> u.attname AND (g.attrelid, g.attnum) IN (
     (f.adrelid, f.adnum::int), (CASE WHEN classid = 'pg_class'::regclass THEN objid END, objsubid)
 )
+WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = w.ev_class AND relkind IN ('v', 'm'))
 """
 _VIEWS = f"""
 SELECT DISTINCT pg_describe_object('pg_class'::regclass, ev_class, 0) FROM pg_depend JOIN pg_rewrite w ON w.oid = objid
