@@ -56,7 +56,7 @@ def test_a_load_that_is_given_up_leaves_no_file(world, first):
     world.sql("ALTER TABLE t ADD PRIMARY KEY (id)")
     if not first:
         world.sync()
-        world.sql("VACUUM FULL t")
+        world.sql("ALTER TABLE t SET UNLOGGED; ALTER TABLE t SET LOGGED")
     before = on_disk(world)
     stage_all_ranges(world)
     assert on_disk(world) > before
@@ -67,7 +67,7 @@ def test_a_load_that_is_given_up_leaves_no_file(world, first):
 def test_a_publication_that_arrives_after_its_load_was_given_up_fails(world, monkeypatch):
     world.configure(range_megabytes=0.04)
     start(world)
-    world.sql("VACUUM FULL t")
+    world.sql("ALTER TABLE t SET UNLOGGED; ALTER TABLE t SET LOGGED")
     stage_all_ranges(world)
     late = []
 
@@ -89,7 +89,7 @@ def test_a_late_publication_over_someone_elses_write_finds_its_files(world, monk
     world.configure(range_megabytes=0.04)
     start(world)
     world.target.table("t").delete("id = 1")
-    world.sql("VACUUM FULL t")
+    world.sql("ALTER TABLE t SET UNLOGGED; ALTER TABLE t SET LOGGED")
     stage_all_ranges(world)
     late = []
 
@@ -109,7 +109,7 @@ def test_a_late_publication_over_someone_elses_write_finds_its_files(world, monk
 def test_a_table_that_is_moved_away_during_its_reload_keeps_its_files(world):
     world.configure(range_megabytes=0.04)
     start(world)
-    world.sql("VACUUM FULL t")
+    world.sql("ALTER TABLE t SET UNLOGGED; ALTER TABLE t SET LOGGED")
     stage_all_ranges(world)
     table = world.target.table("t")
     table.catalog.create_namespace("backup")

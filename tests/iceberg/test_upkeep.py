@@ -58,7 +58,7 @@ def test_upkeep_leaves_one_file_and_what_a_tag_needs(world):
 def test_orphans_go_once_they_are_old_but_not_the_files_of_a_running_load(world):
     start(world)
     world.configure(range_megabytes=0.04)
-    world.sql("VACUUM FULL t")
+    world.sql("ALTER TABLE t SET UNLOGGED; ALTER TABLE t SET LOGGED")
     world.hook.sync(run_loads=False)
     world.hook.load_range(world.hook.pending_ranges()[0])
     needed = on_disk(world)

@@ -44,7 +44,8 @@ def test_a_kill_at_each_point_loses_nothing_and_causes_no_further_reload(world, 
     for number in count():
         before = world.loads()["public.accounts"]
         world.sql(transfer(number))
-        world.sql(f"ALTER TABLE accounts ADD c{number} int DEFAULT 1" if work == "alter" else "VACUUM FULL accounts")
+        rewrite = "ALTER TABLE accounts SET UNLOGGED; ALTER TABLE accounts SET LOGGED"
+        world.sql(f"ALTER TABLE accounts ADD c{number} int DEFAULT 1" if work == "alter" else rewrite)
         worker = Worker(world, at=number or BESIDE)
         if not worker.join():
             break

@@ -24,10 +24,12 @@ from airflow_ddl_provider.sources.postgres.types import PostgresTypes
 
 _UNLOGGED_KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table"}
 
-# A table with the column _ts_meta_count holds TimescaleDB's compressed rows, excluded columns included.
+# A table with the column _ts_meta_count holds TimescaleDB's compressed rows, excluded columns included. So do the
+# tables in which pg_repack builds its copy.
 _LISTING = """
 SELECT c.oid, n.nspname, c.relname, c.relkind IN ('r', 'p') AND NOT c.relispartition
-        AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = '_ts_meta_count'),
+        AND NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = '_ts_meta_count')
+        AND NOT (n.nspname = 'repack' AND c.relname ~ '^(table|log)_[0-9]+$'),
     c.relispartition, ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno)
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'
@@ -47,6 +49,9 @@ WITH RECURSIVE paths AS (
 ), tree AS (SELECT root, oid, string_agg(attached, ' ' ORDER BY attached) AS attached FROM paths GROUP BY root, oid)
 SELECT t.root, t.oid, t.attached, n.nspname, c.relname, c.relkind, c.relpersistence, c.relreplident, c.relfilenode,
     c.relispartition, c.xmin::text AS class_xmin, y.xmin::text AS type_xmin, n.xmin::text AS schema_xmin,
+    (SELECT min(oid::int8) FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p') AS primary_key,
+    CASE WHEN %(published)s THEN (SELECT min(xmin::text) FROM pg_depend
+        WHERE classid = 1259 AND objid = c.oid AND refclassid = 2615) END AS placed,
     (SELECT description FROM pg_description WHERE objoid = c.oid AND classoid = 1259 AND objsubid = 0) AS comment,
     (SELECT json_agg(json_build_object(
         'oid', i.indexrelid, 'primary', i.indisprimary, 'immediate', i.indimmediate, 'identity', i.indisreplident,
@@ -114,7 +119,8 @@ def describe(connection: Connection, database: str, oids: Sequence[int], publica
 def _describe(connection: Connection, database: str, oids: Sequence[int], publication: str | None) -> list[Table]:
     def grouped(query: str) -> dict[int, list[Any]]:
         groups = defaultdict(list)
-        for row in connection.cursor(row_factory=namedtuple_row).execute(query, {"oids": list(oids)}):
+        values = {"oids": list(oids), "published": publication is not None}
+        for row in connection.cursor(row_factory=namedtuple_row).execute(query, values):
             groups[row[0]].append(row)
         return groups
 
@@ -156,6 +162,8 @@ def _as_published(table: Table, tree: Sequence[Any], attributes: Sequence[Any], 
         # pgoutput leaves out a DELETE that has no old key, as that of a batch of compressed rows is.
         gap = "a hypertable with compressed chunks, which only a subscription with no publication can follow"
     facts: Facts = {"published": publication.membership(root), "relations": [r.oid for r in tree], "leaves": leaves}
+    facts["always_logged"] = len(tree) == 1 and root.oid in publication.tables
+    facts["placed"] = {str(r.oid): r.placed for r in (root, *children) if publication.is_by_schema(r)}
     if publication.via_root:
         facts["root_xmin"] = root.class_xmin
     return replace(
@@ -254,6 +262,7 @@ def _leaf(leaf: Any) -> dict[str, Any]:
         "class_xmin": leaf.class_xmin + index_xmin,
         "schema_xmin": leaf.schema_xmin,
         "identity": f"{leaf.relreplident}{_identity(leaf).get('oid', '')}",
+        "primary_key": leaf.primary_key,
     }
 
 

@@ -57,6 +57,31 @@ def keys(entry: bytes, start: re.Match[bytes], columns: Sequence[bytes]) -> list
     return [tuple([_text(image[name]) for name in columns]) for image in images]
 
 
+def names(entry: bytes, start: re.Match[bytes]) -> tuple[list[bytes] | None, list[bytes] | None]:
+    """Returns the column names of an entry's old row and of its new one, or None for a row that it does not have.
+
+    The last row has no names if it cannot be read to its end.
+    """
+    old, (last, at) = None, _names(entry, start.end())
+    if start[4]:
+        old, (last, at) = last, _names(entry, at + len(_NEW_TUPLE))
+    last = last if at == len(entry) else []
+    return (last, None) if start[3] == b"DELETE" else (old, last)
+
+
+def _names(entry: bytes, at: int) -> tuple[list[bytes], int]:
+    found = []
+    while field := _FIELD.match(entry, at):
+        at = field.end()
+        found.append(unquoted(field[1]))
+    return found, at
+
+
+def may_truncate(entry: bytes, table: bytes) -> bool:
+    """Returns whether an entry that changes no row may be the TRUNCATE of a table of this name."""
+    return entry.startswith(b"table ") and table.replace(b'"', b'""') in entry
+
+
 def _image(entry: bytes, at: int, columns: Sequence[bytes], whole: bool) -> tuple[dict[bytes, bytes], int]:
     found = {}
     while field := _FIELD.match(entry, at):

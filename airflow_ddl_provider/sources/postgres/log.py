@@ -17,9 +17,10 @@ from airflow_ddl_provider.model.schema import ResyncReason, Table
 from airflow_ddl_provider.rows.matching import distinct
 from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.sources.base import ChangeBatch, LogPosition, Resync
-from airflow_ddl_provider.sources.postgres import decoding, fingerprint
+from airflow_ddl_provider.sources.postgres import decoding, fingerprint, parts
 from airflow_ddl_provider.sources.postgres.encoding import Encoding
-from airflow_ddl_provider.sources.postgres.open_transactions import extended
+from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite
+from airflow_ddl_provider.sources.postgres.open_transactions import extended, oldest_unseen
 from airflow_ddl_provider.sources.postgres.slot import TEMP_FILE_LIMIT, ReplicationSlot, fails_for_ever
 from airflow_ddl_provider.sources.postgres.visibility import Visibility
 
@@ -34,7 +35,10 @@ _CHUNK_BYTES = 256 << 10
 _ROW = Struct(">6xQ4xII")
 
 _UNREADABLE = Resync(ResyncReason.RELOAD, "a log entry did not show its row's key")
-_RECOUNT = Resync(ResyncReason.RECOUNT)
+_TOO_LARGE = Resync(
+    ResyncReason.RELOAD, "the table was rewritten, and the source cannot decode the rewrites that would show how"
+)
+RECOUNT, LOST_ROWS = Resync(ResyncReason.RECOUNT), Resync(ResyncReason.LOST_ROWS)
 
 
 @dataclass
@@ -44,23 +48,50 @@ class Watch:
     before: Table
     table: Table
     encoding: Encoding
+    since: int | None
+    """The oldest transaction that may have ended after `before` was seen."""
     keys: list[bytes] = field(default_factory=list)
     """The values of one key after another. A tuple for each would keep the garbage collector busy."""
     notes: set[Resync] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.columns = [self.encoding.logged(column.name) for column in self.table.key_columns]
-        self.instead: Resync | None = None
+        self.instead = fingerprint.instead_of_keys(self.before, self.table)
         """If set, the entries' keys are of no use, and any entry of the table causes this resync instead."""
-        if not self.table.keys_logged:
-            self.instead = Resync(ResyncReason.TOUCHED)
-        elif fingerprint.entries_unsafe(self.before, self.table):
-            self.instead = Resync(
-                ResyncReason.RELOAD, "its key or replica identity was altered while rows were changing"
-            )
-        # The replica identity may have been switched off and on again, which hides the old key of an UPDATE.
-        self.recount = fingerprint.moved(self.before, self.table, "class_xmin")
-        self.is_plain = not (self.instead or self.recount)
+        self.recount = fingerprint.may_lack_old_keys(self.before, self.table)
+        self.checks_names = not self.instead and fingerprint.key_altered(self.before, self.table)
+        """Whether another column may have had a key column's name, so that an entry's names must be checked."""
+        self.leading = self._leading_names() if self.checks_names else None
+        self.is_plain = not (self.instead or self.recount or self.checks_names)
+        self.is_searched = False
+        self.repacked = fingerprint.rewritten(self.table, Rewrite.LOGGED)
+        """The leaves with a new file that is proof of nothing. The log must include the rows of rewrites for them."""
+        if self.repacked:
+            self.notes.add(RECOUNT)
+        if fingerprint.rewritten(self.table, Rewrite.UNEXAMINED):
+            self.search()
+
+    def _leading_names(self) -> list[bytes] | None:
+        """Returns the names of the columns up to the last of the key. None if one of those was added or dropped."""
+        old, new = ([column.id for column in table.columns] for table in (self.before, self.table))
+        count = max(map(new.index, self.table.key)) + 1
+        return (
+            [self.encoding.logged(c.name) for c in self.table.columns[:count]] if old[:count] == new[:count] else None
+        )
+
+    def has_usual_names(self, names: list[bytes]) -> bool:
+        """Returns whether the names of a whole row's columns put the key's names on the key's columns."""
+        return self.leading is not None and names[: len(self.leading)] == self.leading
+
+    def search(self) -> None:
+        """Has the source search the table for recent rows, since the log may hide a change to any row."""
+        self.is_searched = True
+        if self.instead:
+            self.notes.add(self.instead)
+        elif self.since is None:
+            self.notes.add(_UNREADABLE)
+        else:
+            self.notes |= {Resync(ResyncReason.NEW_PART, parts.recent(self.since)), LOST_ROWS}
 
     def add(self, keys: list[decoding.Key] | None, is_update: bool) -> None:
         if self.instead or keys is None:
@@ -69,13 +100,13 @@ class Watch:
         for key in keys:
             self.keys += key
         if is_update and self.recount:
-            self.notes.add(_RECOUNT)
+            self.notes.add(RECOUNT)
 
     def add_compressed(self, chunk: str, is_insert: bool) -> None:
         """Notes a change to a batch of a chunk's compressed rows. Its entry shows no row's key."""
         self.notes.add(Resync(ResyncReason.NEW_PART, chunk))
         if not is_insert:
-            self.notes.add(Resync(ResyncReason.LOST_ROWS))
+            self.notes.add(LOST_ROWS)
 
     def _texts(self, values: list[bytes]) -> pa.Array:
         return pa.array(self.encoding.utf8(values), pa.large_binary()).cast(STRING)
@@ -113,7 +144,10 @@ class LogReader(ABC):
         self.marker = slot.mark()
         self.horizons = extended(position.get("horizons", []), snapshot, self.marker.xid)
         self.position: LogPosition = position | {"marker": vars(self.marker), "horizons": self.horizons}
-        self.watches = [Watch(before, table, encoding) for before, table in watched]
+        self.since = oldest_unseen(self.earlier, self.now) if self.earlier else None
+        self.watches = [Watch(before, table, encoding, self.since) for before, table in watched]
+        self.rewrites = False
+        """Whether the log is to include the rows that ALTER TABLE rewrites, of every table in the database."""
         self.blocked = False
         """Whether we have met a transaction that the snapshot cannot see. The position must stay before it."""
 
@@ -125,6 +159,9 @@ class LogReader(ABC):
     def gather(self, entry: bytes, wanted: bool) -> int | Mark | None:
         """Collects a change's keys if they are `wanted`, and returns how many. For other entries, returns a mark."""
 
+    def begin(self, xid: int) -> None:  # noqa: B027 - only a plugin that gives names needs it
+        """Notes that the entries of a transaction follow, which this snapshot is the first to see."""
+
     def batches(self) -> Iterator[ChangeBatch]:
         limit: int | None = PIECE_ENTRIES
         while True:
@@ -135,6 +172,12 @@ class LogReader(ABC):
             except psycopg.Error as error:
                 if not fails_for_ever(error):
                     raise
+                if self.rewrites and (limit in (None, 1) or error.sqlstate != TEMP_FILE_LIMIT):
+                    # Another table's rewrite may be the cause, which must not cost every table a reload.
+                    self.rewrites, limit = False, PIECE_ENTRIES
+                    for watch in (watch for watch in self.watches if watch.repacked):
+                        watch.notes.add(_TOO_LARGE)
+                    continue
                 if limit is None or limit == 1 or error.sqlstate != TEMP_FILE_LIMIT:
                     # The next cycle finds this in the ledger, tells it in an event, and replaces the slot.
                     self.position["undecodable"] = cause = f"the source cannot decode its own log ({describe(error)})"
@@ -157,7 +200,7 @@ class LogReader(ABC):
         return ChangeBatch(dict(self.position), keys, {id_: notes for id_, (_, notes) in taken.items() if notes}, last)
 
     def _peek(self, limit: int | None) -> Generator[ChangeBatch, None, int]:
-        query = f"SELECT lsn, xid, {self.data()} FROM {self.slot.peek(self.marker.lsn, limit)}"
+        query = f"SELECT lsn, xid, {self.data()} FROM {self.slot.peek(self.marker.lsn, limit, self.rewrites)}"
         entries, gathered, reached, wanted, gather = 0, 0, self.position["lsn"], False, self.gather
         unpack, head = _ROW.unpack_from, _ROW.size
         for chunk, count in copy_chunks(self.slot.connection, query, _CHUNK_BYTES):
@@ -173,6 +216,8 @@ class LogReader(ABC):
                     visible = self.now.sees(xid)
                     self.blocked |= not visible
                     wanted = visible and not (self.earlier and self.earlier.sees(xid))
+                    if wanted:
+                        self.begin(xid)
                 elif outcome is Mark.BETWEEN and not self.blocked:
                     reached = max(reached, lsn)
             if gathered >= 2 * PIECE_ENTRIES:

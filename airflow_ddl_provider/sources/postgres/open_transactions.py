@@ -40,6 +40,11 @@ def extended(horizons: list[Horizon], snapshot: str, marker_xid: int) -> list[Ho
     return [*past[-1:], *horizons[len(past) :][-MAX_HORIZONS:], (snapshot, marker_xid)]
 
 
+def oldest_unseen(earlier: Visibility, now: Visibility) -> int:
+    """Returns an id that is no higher than that of any transaction or subtransaction which ended in between."""
+    return min(earlier.running - now.running, default=earlier.xmax)
+
+
 def require_none(connection: Connection, horizons: list[Horizon], table: Table, publication: str | None) -> None:
     """Raises TransientError if a transaction that the snapshot misses may have written before a migration.
 

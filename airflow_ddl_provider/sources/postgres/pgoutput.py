@@ -8,13 +8,18 @@ from struct import error as StructError
 
 Key = tuple[bytes, ...]
 
-INSERT, UPDATE, DELETE, RELATION = b"IUDR"
+INSERT, UPDATE, DELETE, RELATION, TRUNCATE = b"IUDRT"
 _INT16, _INT32 = Struct(">H").unpack_from, Struct(">I").unpack_from
 _TEXT, _NULL, _UNCHANGED, _NEW = b"tnuN"
 
 
 def oid(message: bytes) -> int:
     return int(_INT32(message, 1)[0])
+
+
+def truncated(message: bytes) -> list[int]:
+    """Returns the OIDs of the tables that a TRUNCATE message names."""
+    return [_INT32(message, at)[0] for at in range(6, len(message), 4)]
 
 
 def column_names(relation: bytes) -> list[bytes]:

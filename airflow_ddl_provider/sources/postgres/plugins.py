@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -10,7 +11,8 @@ from airflow_ddl_provider.sources.base import LogPosition
 from airflow_ddl_provider.sources.postgres import decoding, fingerprint, pgoutput
 from airflow_ddl_provider.sources.postgres.encoding import Encoding
 from airflow_ddl_provider.sources.postgres.fingerprint import facts_of
-from airflow_ddl_provider.sources.postgres.log import LogReader, Mark, Watch, Watched
+from airflow_ddl_provider.sources.postgres.log import LOST_ROWS, RECOUNT, LogReader, Mark, Watch, Watched
+from airflow_ddl_provider.sources.postgres.renames import Renames
 from airflow_ddl_provider.sources.postgres.slot import ReplicationSlot
 
 _MARKS = {b"BEGIN": Mark.BEGIN, b"COMMIT": Mark.BETWEEN, b"message: transactional: 0": Mark.BETWEEN}
@@ -35,9 +37,13 @@ class TestDecodingReader(LogReader):
         def name_of(relation: dict[str, Any]) -> tuple[str, str]:
             return self._name(encoding.logged(relation["schema"]), encoding.logged(relation["name"]))
 
+        self.renames = Renames(idle, self.watches, self.since, self.now.xmax, name_of)
+        self.rewrites = any(watch.repacked for watch in self.watches)
+        self.repacked = [(w, encoding.logged(leaf["name"])) for w in self.watches for leaf in w.repacked]
         for watch in self.watches:
             for oid, leaf in facts_of(watch.table)["leaves"].items():
-                self.by_name[name_of(leaf)].append(watch)
+                if not self.renames.follows(watch, oid):
+                    self.by_name[name_of(leaf)].append(watch)
                 if compressed := leaf.get("compressed"):
                     self.chunks[name_of(compressed)].append((watch, oid))
         self.routes: dict[tuple[bytes, ...], tuple[list[Watch], list[tuple[Watch, str]]]] = {}
@@ -49,6 +55,12 @@ class TestDecodingReader(LogReader):
         schema_name, table_name = (name.decode("ascii", "backslashreplace") for name in (schema, table))
         return "" if self.loose else schema_name, table_name
 
+    def begin(self, xid: int) -> None:
+        if self.renames.pending:
+            for watch, name in self.renames.begin(xid):
+                self.by_name[name].append(watch)
+                self.routes.clear()
+
     def data(self) -> str:
         return "CASE WHEN substr(data, 1, 6) = 'table ' THEN data ELSE substr(data, 1, 25) END"
 
@@ -58,6 +70,9 @@ class TestDecodingReader(LogReader):
             keys.append(simple[2])
             return 1
         if (start := decoding.head(entry)) is None:
+            for watch, table in self.repacked if wanted else ():
+                if decoding.may_truncate(entry, table):
+                    watch.notes.add(LOST_ROWS)
             return _MARKS.get(entry)
         if not wanted:
             return 0
@@ -68,12 +83,30 @@ class TestDecodingReader(LogReader):
         watches, chunks = self.routes[name]
         for watch, chunk in chunks:
             watch.add_compressed(chunk, start[3] == b"INSERT")
+        if self.renames.pending:
+            known = self._name(*map(decoding.unquoted, name))
+            watches = [*watches, *self.renames.route(entry, start, known)]
         for watch in watches:
+            if watch.checks_names and not _has_usual_names(watch, entry, start):
+                watch.search()
+                continue
             watch.add(None if watch.instead else decoding.keys(entry, start, watch.columns), start[3] == b"UPDATE")
-            alone = len(watches) == 1 and not chunks
+            alone = len(watches) == 1 and not (chunks or self.renames.pending)
             if simple and alone and watch.is_plain and decoding.begins_with(entry, start, watch.columns):
                 self.shortcuts[simple[1]] = watch.keys
         return len(watches)
+
+
+def _has_usual_names(watch: Watch, entry: bytes, start: re.Match[bytes]) -> bool:
+    """Returns whether the key's names in an entry stand for the key's columns."""
+    old, new = decoding.names(entry, start)
+    if old is not None:
+        # An old row has only some columns, so their order proves nothing. A wrong old key leaves a row too many.
+        watch.notes.add(RECOUNT)
+        key = [name for name in watch.leading or () if name in watch.columns]
+        if not (old == key or watch.has_usual_names(old)):
+            return False
+    return new is None or watch.has_usual_names(new)
 
 
 class PgoutputReader(LogReader):
@@ -97,14 +130,25 @@ class PgoutputReader(LogReader):
         if kind in (pgoutput.INSERT, pgoutput.UPDATE, pgoutput.DELETE):
             routes = self.routes[pgoutput.oid(entry)] if wanted else []
             for watch, positions in routes:
-                watch.add(pgoutput.keys(entry, positions) if positions else None, kind == pgoutput.UPDATE)
+                if positions is None and watch.checks_names:
+                    watch.search()
+                else:
+                    watch.add(pgoutput.keys(entry, positions) if positions else None, kind == pgoutput.UPDATE)
             return len(routes)
         if kind == pgoutput.RELATION:
             names, oid = pgoutput.column_names(entry), pgoutput.oid(entry)
-            self.routes[oid] = [
-                (watch, [names.index(name) for name in watch.columns] if set(watch.columns) <= set(names) else None)
-                for watch in self.by_oid.get(oid, ())
-            ]
+            self.routes[oid] = [(watch, _positions(watch, names)) for watch in self.by_oid.get(oid, ())]
+        if kind == pgoutput.TRUNCATE and wanted:
+            for watch in (watch for oid in pgoutput.truncated(entry) for watch in self.by_oid.get(oid, ())):
+                if watch.repacked:
+                    watch.notes.add(LOST_ROWS)
         if entry.startswith((b"C", b"M\0")):
             return Mark.BETWEEN
         return Mark.BEGIN if entry.startswith(b"B") else None
+
+
+def _positions(watch: Watch, names: list[bytes]) -> list[int] | None:
+    """Returns where the key's columns are among those of a relation, if that is certain."""
+    if not set(watch.columns) <= set(names) or (watch.checks_names and not watch.has_usual_names(names)):
+        return None
+    return [names.index(name) for name in watch.columns]

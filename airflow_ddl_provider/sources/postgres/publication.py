@@ -93,6 +93,10 @@ class Publication:
             f"{self.version} {members}" if (self.everything or any(members)) and root.oid not in self.excepted else None
         )
 
+    def is_by_schema(self, relation: Any) -> bool:
+        """Returns whether a table is published only because its schema is."""
+        return not self.everything and relation.oid not in self.tables and relation.nspname in self.schemas
+
     def gap(self, root: Any, children: Sequence[Any], tree: Sequence[Any]) -> str | None:
         """Returns why the publication misses some of the table's changes, worded for `Table.unlogged`."""
         for member in (root, *children):

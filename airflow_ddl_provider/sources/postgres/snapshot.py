@@ -27,14 +27,15 @@ from airflow_ddl_provider.sources.base import (
     Selection,
     Size,
 )
-from airflow_ddl_provider.sources.postgres import catalog, open_transactions, parts, privileges, timescale
+from airflow_ddl_provider.sources.postgres import catalog, open_transactions, parts, privileges, rewrites, timescale
 from airflow_ddl_provider.sources.postgres.client import PostgresClient
 from airflow_ddl_provider.sources.postgres.encoding import expected, has_escapes, is_unchecked
-from airflow_ddl_provider.sources.postgres.fingerprint import facts_of
+from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite, facts_of
 from airflow_ddl_provider.sources.postgres.parallel_copy import copy_in_parallel
 from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
 from airflow_ddl_provider.sources.postgres.selections import among, among_rising, ordering, relation, value_of, within
 from airflow_ddl_provider.sources.postgres.slot import deployment_of
+from airflow_ddl_provider.sources.postgres.visibility import Visibility
 
 SLICE_KEYS = 20_000
 _BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
@@ -51,10 +52,18 @@ class PostgresSnapshot(LogSnapshot):
         self.publication = client.subscription.publication
         self.horizons: list[open_transactions.Horizon] = []
         """Set once the log has been read, as it is in every cycle that begins a load."""
+        self.is_cycle = False
+        self.since: int | None = None
+        """The oldest transaction that may have ended after the last cycle's snapshot."""
         connection.execute(_BEGIN)
         [(self.visible,)] = connection.execute("SELECT pg_current_snapshot()::text")
         # Part of every table's id, because an OID means nothing in another database.
         self.database = postgres.database_id(connection)
+
+    def recall(self, position: LogPosition | None, known: Sequence[Table]) -> None:
+        self.is_cycle = True
+        if position and position.get("seen"):
+            self.since = open_transactions.oldest_unseen(*map(Visibility.parse, (position["seen"], self.visible)))
 
     def is_foreign(self, table: Table) -> bool:
         return not table.id.startswith(f"{self.database}/")
@@ -65,9 +74,15 @@ class PostgresSnapshot(LogSnapshot):
 
     def describe(self, tables: Sequence[Table], known: Mapping[str, Table]) -> list[Table]:
         with self.client.errors():
-            return catalog.describe(
-                self.connection, self.database, [catalog.oid_of(table) for table in tables], self.publication
-            )
+            oids = [catalog.oid_of(table) for table in tables]
+            described = catalog.describe(self.connection, self.database, oids, self.publication)
+            return [self._examined(known[table.id], table) if table.id in known else table for table in described]
+
+    def _examined(self, before: Table, now: Table) -> Table:
+        if self.is_cycle:
+            return rewrites.with_verdicts(before, now, rewrites.classify(self.connection, before, now, self.since))
+        # A range of a load goes on. The cycle that would publish it judges the rewrite, and may start it again.
+        return rewrites.with_verdicts(before, now, dict.fromkeys(rewrites.new_files(before, now), Rewrite.KEPT))
 
     def changes(self, position: LogPosition, watched: Sequence[tuple[Table, Table]]) -> Iterator[ChangeBatch]:
         with self.client.errors():
@@ -101,6 +116,7 @@ class PostgresSnapshot(LogSnapshot):
     def _require_unchanged(self, table: Table, but: Sequence[str] = ()) -> None:
         with self.client.errors():
             fresh = catalog.describe(self.client.side, self.database, [catalog.oid_of(table)], self.publication)
+        fresh = [rewrites.with_verdicts(table, now, facts_of(table).get("rewrites", {})) for now in fresh]
         same = {fact: value for fact, value in table.facts.items() if fact in but}
         fresh = [replace(now, key=table.key, constraints=table.constraints, facts=now.facts | same) for now in fresh]
         if fresh != [table]:

@@ -12,4 +12,5 @@ UPDATE hidden SET v = 2;
 ALTER TABLE hidden SET LOGGED;
 -- sync
 -- reloaded hidden
+-- no-reload vacuumed, clustered
 -- rows hidden(v): 2
