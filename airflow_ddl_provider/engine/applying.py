@@ -62,6 +62,7 @@ def prepare(
     `staged` has the ranges of each load, as they were before the snapshot was taken.
     """
     record, plan = planned.record, planned.plan
+    loads.abandon_if_lost(context, session, record)
     abandoned = loads.abandon_if_outdated(session, planned)
     if record.load:
         results = staged[record.load.id].values()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from airflow_ddl_provider.engine import deployment
+from airflow_ddl_provider.engine import deployment, failover
 from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model.errors import SetupError, TransientError
@@ -55,6 +55,8 @@ def open_log(context: Context, session: LedgerSession, *, start: bool = True) ->
     check_log(context, session)
     if old is not None and session.header.position is None and isinstance(change_log, RetainedLog):
         change_log.abandon(old)
+    elif old is not None and isinstance(change_log, RetainedLog):
+        failover.follow(session, change_log)
     if not start:
         session.flush()
     elif change_log and context.uses_log and session.header.position is None:

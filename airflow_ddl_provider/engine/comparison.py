@@ -218,6 +218,8 @@ def _source_rows(context: Context, record: TableRecord) -> Iterator[pa.RecordBat
     """Yields the source's rows range by range, each in a short snapshot of its own."""
     assert record.stamp is not None and record.seen is not None
     stamp, seen = record.stamp, record.seen
+    # A standby that is behind the last cycle could vouch for a copy that has missed a change.
+    point = context.source.point_of(context.ledger.headers()[context.subscription.name].position)
 
     def tracked_in(snapshot: Snapshot) -> TrackedTable:
         for table in snapshot.describe([seen], {seen.id: seen}):
@@ -225,7 +227,7 @@ def _source_rows(context: Context, record: TableRecord) -> Iterator[pa.RecordBat
                 return tracked
         raise _Unsettled
 
-    with context.source.snapshot() as snapshot:
+    with context.source.bulk_snapshot(point) as snapshot:
         tracked = tracked_in(snapshot)
         bounds = loads.bounds_of(context, snapshot, tracked, snapshot.measure(tracked.table))
         rows = Reader(context, snapshot, tracked, stamp.layout).whole() if bounds is None else Spool()
@@ -233,7 +235,7 @@ def _source_rows(context: Context, record: TableRecord) -> Iterator[pa.RecordBat
     if bounds is None:
         return
     for low, high in pairwise([None, *bounds, None]):
-        with context.source.snapshot() as snapshot:
+        with context.source.bulk_snapshot(point) as snapshot:
             rows = Reader(context, snapshot, tracked_in(snapshot), stamp.layout).whole(Range(low, high))
         yield from rows
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -13,14 +15,15 @@ from airflow_ddl_provider.engine.planning import PlannedTable
 from airflow_ddl_provider.engine.reading import Reader
 from airflow_ddl_provider.ledger.records import Load, RangeResult, TableRecord, Tally, new_id
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.waiting import awaits_window
 from airflow_ddl_provider.model.column_types import Outgrown
 from airflow_ddl_provider.model.decide import LOAD_BEGUN
 from airflow_ddl_provider.model.errors import Problem, TableError
 from airflow_ddl_provider.model.layout import TableLayout
 from airflow_ddl_provider.model.schema import ResyncReason, Table
-from airflow_ddl_provider.model.states import State
+from airflow_ddl_provider.model.states import State, now
 from airflow_ddl_provider.rows.spool import Spool
-from airflow_ddl_provider.sources.base import Bound, GaveWay, Range, Size, Snapshot
+from airflow_ddl_provider.sources.base import Bound, GaveWay, Range, Size, Snapshot, StandbyUnavailable
 from airflow_ddl_provider.targets.base import Staged
 
 log = logging.getLogger(__name__)
@@ -59,13 +62,28 @@ def _plain(layout: TableLayout) -> TableLayout:
 
 
 def abandon_if_outdated(session: LedgerSession, planned: PlannedTable) -> bool:
-    """Ends the table's load if the plan can no longer use it. Returns whether it did."""
-    if planned.record.load is None or (planned.plan.action.loads and not _is_outdated(session, planned)):
+    """Ends the table's load if the plan can no longer use it. Returns whether it did, unless the load only waited."""
+    record, subscription = planned.record, session.header.definition
+    if record.load is None or (planned.plan.action.loads and not _is_outdated(session, planned)):
+        return False
+    assert subscription is not None
+    staged = len(session.staged(record.load))
+    if planned.plan.action.loads and staged < record.load.ranges and awaits_window(record, subscription.window, now()):
+        # What follows may be a read of the whole table, so the first cycle inside the window decides.
         return False
     message = "The table changed while it was being loaded, so the load starts again."
-    session.add_event(planned.record, "load_restarted", message)
-    session.end_load(planned.record)
-    return True
+    session.add_event(record, "load_restarted", message)
+    session.end_load(record)
+    return bool(staged) or not (subscription.window or subscription.read_conn_id)
+
+
+def abandon_if_lost(context: Context, session: LedgerSession, record: TableRecord) -> None:
+    """Ends the table's load if a range may hold a transaction that a failover lost. No log entry would undo that."""
+    points = {point for result in session.staged(record.load) for point in result.points} if record.load else ()
+    if points and context.source.has_lost(points):
+        message = "The source failed over and may lack rows that the load had read, so the load starts again."
+        session.add_event(record, "load_restarted", message)
+        session.end_load(record)
 
 
 def has_keyless_changes(session: LedgerSession, record: TableRecord) -> bool:
@@ -88,7 +106,12 @@ def _is_outdated(session: LedgerSession, planned: PlannedTable) -> bool:
 def bounds_of(context: Context, snapshot: Snapshot, tracked: TrackedTable, size: Size) -> list[Bound] | None:
     """Returns the bounds of the table's ranges, or None if it is to be read in one piece."""
     pieces = min(MAX_RANGES, math.ceil(size.bytes / context.settings.range_bytes))
-    return None if tracked.compared or pieces <= 1 else snapshot.split(tracked.table, size, pieces)
+    if tracked.compared:
+        return None
+    if pieces <= 1:
+        # A cycle's snapshot is the primary's, so the standby can serve a small table only as a single range.
+        return [] if context.subscription.read_conn_id else None
+    return snapshot.split(tracked.table, size, pieces)
 
 
 def begin(context: Context, session: LedgerSession, planned: PlannedTable, size: Size, bounds: list[Bound]) -> None:
@@ -100,30 +123,54 @@ def begin(context: Context, session: LedgerSession, planned: PlannedTable, size:
     if not session.resyncs(record, ResyncReason.RELOAD):
         session.add_resync(record, ResyncReason.RELOAD, LOAD_BEGUN)
     table = planned.tracked.resolved.storable(planned.tracked.table)
-    load = Load(load_id, table, schema_update.after, handle, session.header.last_batch, tuple(bounds), size.rows)
+    batch, point = session.header.last_batch, context.source.point_of(session.header.position)
+    load = Load(load_id, table, schema_update.after, handle, batch, tuple(bounds), size.rows, point)
     session.begin_load(record, load)
-    session.set_state(record, State.LOADING, f"{planned.plan.cause} About {size.rows:,} rows, in {load.ranges} ranges.")
+    if session.resyncs(record, ResyncReason.ASKED):
+        record.hurry_load()
+    ranges = f"{load.ranges} ranges" if bounds else "one range"
+    session.set_state(record, State.LOADING, f"{planned.plan.cause} About {size.rows:,} rows, in {ranges}.")
 
 
-def pending(context: Context) -> list[RangeRef]:
+def pending(context: Context, wanted: Callable[[TableRecord], bool] = lambda _: True) -> list[RangeRef]:
+    """Returns the ranges that are to be staged, but for those that wait for the load window or for the standby."""
     session = context.ledger.preview(context.subscription.name)
-    return [
-        RangeRef(record.name, record.uid, load.id, number)
-        for record in sorted(session.records.values(), key=lambda record: record.name)
-        if (load := record.load) and _is_running(record)
-        for number, result in context.ledger.ranges(load.id).items()
-        if result is None or result.receipt is None
-    ]
+    refs, answers = [], dict[str, str]()
+    for record in sorted(session.records.values(), key=lambda record: record.name):
+        if not ((load := record.load) and _is_running(context, record) and wanted(record)):
+            continue
+        results = context.ledger.ranges(load.id)
+        numbers = [number for number, result in results.items() if result is None or result.receipt is None]
+        if numbers and load.point not in answers:
+            answers[load.point] = _await_standby(context, load.point)
+        if numbers and (trouble := answers[load.point]):
+            log.warning("%s: its load waits. %s", record.name, trouble)
+            context.ledger.report_range(load.id, numbers[0], RangeResult(waiting=trouble))
+        else:
+            refs += [RangeRef(record.name, record.uid, load.id, number) for number in numbers]
+    return refs
 
 
-def _is_running(record: TableRecord) -> bool:
-    return record.plan is not None and record.plan.action.loads and not record.held
+def _await_standby(context: Context, point: str) -> str:
+    """Returns why the standby cannot serve a load yet. A refusal is left for the load's first range to report."""
+    try:
+        if context.subscription.read_conn_id:
+            with suppress(TableError), context.source.bulk_snapshot(point):
+                pass
+    except (StandbyUnavailable, GaveWay) as error:
+        return str(error)
+    return ""
+
+
+def _is_running(context: Context, record: TableRecord) -> bool:
+    planned = record.plan is not None and record.plan.action.loads and not record.held
+    return planned and not awaits_window(record, context.subscription.window, now())
 
 
 def load_range(context: Context, ref: RangeRef) -> RangeResult | None:
     """Stages one range, or returns None if it is no longer wanted. An error is stored for a cycle to show."""
     record = context.ledger.record(ref.table_uid)
-    if record is None or (load := record.load) is None or load.id != ref.load_id or not _is_running(record):
+    if record is None or (load := record.load) is None or load.id != ref.load_id or not _is_running(context, record):
         return None
     try:
         with isolate_errors(record.name):
@@ -132,6 +179,10 @@ def load_range(context: Context, ref: RangeRef) -> RangeResult | None:
         result = RangeResult(required_types=tuple(error.required.values()))
     except TableError as error:
         result = RangeResult(cause=error.cause, remedy=error.remedy)
+    except (StandbyUnavailable, GaveWay) as error:
+        if context.subscription.read_conn_id:
+            context.ledger.report_range(load.id, ref.number, RangeResult(waiting=str(error)))
+        raise
     if result is None:
         log.info("%s: it has changed since its load began. The next cycle decides what follows.", record.name)
     elif not context.ledger.report_range(load.id, ref.number, result):
@@ -148,17 +199,18 @@ def _stage(context: Context, record: TableRecord, load: Load, number: int) -> Ra
     bounds = [None, *load.bounds, None]
     # Each with whether it has proved too long to be read between two migrations.
     pieces = [(Range(bounds[number], bounds[number + 1]), False)]
-    rows, tally, interruptions = Spool(), Tally(), 0
+    rows, tally, points, interruptions = Spool(), Tally(), [], 0
     while pieces:
         piece, too_long = pieces.pop()
         try:
-            with context.source.snapshot() as snapshot:
+            with context.source.bulk_snapshot(load.point) as snapshot:
                 if (tracked := _as_loaded(context, snapshot, record, load)) is None:
                     return None
                 if too_long and (middle := snapshot.middle(tracked.table, piece)):
                     pieces += [(Range(middle, piece.high), False), (Range(piece.low, middle), False)]
                     continue
                 reader = Reader(context, snapshot, tracked, load.layout)
+                points.append(snapshot.point())
                 rows.absorb(reader.of_load(piece))
                 tally.add(reader.conformer.tally)
         except GaveWay:
@@ -169,7 +221,7 @@ def _stage(context: Context, record: TableRecord, load: Load, number: int) -> Ra
     pa.default_memory_pool().release_unused()
     receipt = context.target.stage(load.handle, load.layout, number, rows)
     pa.default_memory_pool().release_unused()
-    return RangeResult(receipt, rows.rows, tally)
+    return RangeResult(receipt, rows.rows, tally, points=tuple(filter(None, points)))
 
 
 def _as_loaded(context: Context, snapshot: Snapshot, record: TableRecord, load: Load) -> TrackedTable | None:

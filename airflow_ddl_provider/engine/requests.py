@@ -15,6 +15,7 @@ from airflow_ddl_provider.engine.pending import Pending
 from airflow_ddl_provider.ledger.records import Request, TableRecord, Verb
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.store import Ledger
+from airflow_ddl_provider.ledger.waiting import awaits_window
 from airflow_ddl_provider.model.errors import Busy, InvalidRequest
 from airflow_ddl_provider.model.options import suggestion
 from airflow_ddl_provider.model.states import State, now
@@ -69,7 +70,11 @@ class Preview:
         if not record.subscribed or record.state == State.DROPPED:
             return set()
         revocable = {request.verb for request in self.pending(record) if request.revocable}
-        reloadable = record.state in (State.ACTIVE, State.ERROR, State.REFRESH_REQUIRED)
+        definition = self.session.header.definition
+        waits = record.state == State.LOADING and awaits_window(
+            record, definition.window if definition else None, now()
+        )
+        reloadable = waits or record.state in (State.ACTIVE, State.ERROR, State.REFRESH_REQUIRED)
         offers = {
             Verb.APPROVE: pending.is_undecided(record),
             Verb.REJECT: pending.is_undecided(record) or pending.is_approved(record),

@@ -14,7 +14,7 @@ from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.engine.cycle import Cycle, Report, TableChange
 from airflow_ddl_provider.engine.loads import RangeRef
 from airflow_ddl_provider.engine.pool import parallel_map
-from airflow_ddl_provider.ledger.records import RangeResult
+from airflow_ddl_provider.ledger.records import RangeResult, TableRecord
 from airflow_ddl_provider.model.errors import TableError, TransientError, Unreachable
 
 log = logging.getLogger(__name__)
@@ -55,6 +55,13 @@ def sync(
     refused: set[str] = set()
     outgrown: set[str] = set()
     wanted = only
+
+    def is_ours(record: TableRecord) -> bool:
+        """Whether this call stages the table's ranges. A small table's single range is never left to other tasks."""
+        if record.load is None or record.load.id in refused or attempts[record.name] >= ATTEMPTS:
+            return False
+        return (wanted is None or record.name in wanted) and (run_loads or not record.load.bounds)
+
     while True:
         report = cycle(context, only)
         changes += report.changes
@@ -64,12 +71,8 @@ def sync(
         again = {name for name in report.hindered if attempts[name] < ATTEMPTS}
         if again and not report.changes:
             time.sleep(PAUSE_SECONDS)
-        unfinished = loads.pending(context) if run_loads and report.loading else []
-        ranges = [
-            ref
-            for ref in unfinished
-            if (wanted is None or ref.table in wanted) and ref.load_id not in refused and attempts[ref.table] < ATTEMPTS
-        ]
+        stages = report.loading and (run_loads or context.subscription.read_conn_id)
+        ranges = loads.pending(context, is_ours) if stages else []
         loading = {ref.table for ref in ranges}
         unstaged = {name: error for name, error in unstaged.items() if name not in loading}
         # The lease is free meanwhile, so that other cycles keep the other tables in step.

@@ -236,13 +236,18 @@ class LedgerSession:
         for number in range(load.ranges):
             self._insert(t.ranges, load_id=load.id, number=number, table_uid=record.uid)
 
+    def staged(self, load: Load) -> list[RangeResult]:
+        """Returns the results of the ranges that are staged by now."""
+        with self._database.transaction() as connection:
+            texts = connection.scalars(self._select(t.ranges, "result").where(t.ranges.c.load_id == load.id))
+            results = [from_json(RangeResult, text) for text in texts if text]
+        return [result for result in results if result.receipt is not None]
+
     def end_load(self, record: TableRecord, published: bool = False) -> None:
         if (load := record.load) is None:
             return
         if not published:
-            with self._database.transaction() as connection:
-                texts = connection.scalars(self._select(t.ranges, "result").where(t.ranges.c.load_id == load.id))
-                receipts = [from_json(RangeResult, text).receipt for text in texts if text]
+            receipts = [result.receipt for result in self.staged(load)]
             self.header.orphaned_staging.append(Staging(load.handle, tuple(filter(None, receipts))))
         self._delete(t.ranges, t.ranges.c.load_id == load.id)
         record.end_load()

@@ -13,13 +13,14 @@ import sqlalchemy as sa
 
 from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.ledger import tables as t
+from airflow_ddl_provider.ledger import waiting
 from airflow_ddl_provider.ledger.database import open_database
 from airflow_ddl_provider.ledger.records import RangeResult, Request, Sample, SubscriptionHeader, TableRecord, Version
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.errors import Busy
 from airflow_ddl_provider.model.health import Health
-from airflow_ddl_provider.model.states import Event, TableStatus
+from airflow_ddl_provider.model.states import Event, TableStatus, now
 from airflow_ddl_provider.model.subscription import Subscription
 
 TURN_WAIT_SECONDS = 60
@@ -99,7 +100,26 @@ class Ledger:
             if status := statuses.get(uid):
                 moved_at = max(filter(None, (status.moved_at, _moment(done_at))))
                 statuses[uid] = replace(status, ranges=ranges, ranges_done=done, moved_at=moved_at)
+        if loading := {uid: status for uid, status in statuses.items() if status.ranges_done < status.ranges}:
+            statuses |= self._with_waits(subscription, loading)
         return dict(sorted(statuses.items(), key=lambda item: item[1].table))
+
+    def _with_waits(self, subscription: str, loading: dict[str, TableStatus]) -> dict[str, TableStatus]:
+        header = self.headers().get(subscription)
+        if not (header and (definition := header.definition) and (definition.window or definition.read_conn_id)):
+            return {}
+        row = t.ranges.c
+        failed = sa.select(row.table_uid, row.result).where(
+            row.subscription == subscription, row.done_at.is_(None), row.result.is_not(None)
+        )
+        with self.database.transaction() as connection:
+            results = [(uid, from_json(RangeResult, text)) for uid, text in connection.execute(failed)]
+        standby = {uid: result.waiting for uid, result in results if result.waiting}
+        return {
+            uid: waiting.explained(status, waiting.window_of(record, definition.window), standby.get(uid, ""), now())
+            for uid, status in loading.items()
+            if (record := self.record(uid))
+        }
 
     def health(self, subscription: Subscription) -> Health:
         header = self.headers().get(subscription.name)

@@ -92,6 +92,8 @@ class TableStatus:
     ranges: int = 0
     damage: str = ""
     """What a verification found wrong with the copy, until it is repaired, reloaded or found right."""
+    waits_until: datetime | None = None
+    """When the load window opens, if the table's load waits for it."""
 
     @property
     def reason(self) -> str:
@@ -109,10 +111,12 @@ class TableStatus:
             return f"Its copy was found damaged. {self.damage} Verify with repair, or reload the table."
         if self.state not in (State.ACTIVE, State.LOAD_PENDING, State.LOADING):
             return None
-        since = self.synced_at if self.state == State.ACTIVE else self.moved_at
+        # A first load that waits for the window has no `synced_at`, and so is never late.
+        lags = self.state == State.ACTIVE or self.waits_until is not None
+        since = self.synced_at if lags else self.moved_at
         if since is None or (behind := (at or now()) - since) <= max_lag:
             return None
-        what = "It is behind by" if self.state == State.ACTIVE else "Its load has not moved for"
+        what = "It is behind by" if lags else "Its load has not moved for"
         behind = timedelta(seconds=int(behind.total_seconds()))
         return f"{what} {behind}, which is more than max_lag. {self.reason}".strip()
 

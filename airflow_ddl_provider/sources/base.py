@@ -7,7 +7,7 @@ a `ChangeLog`, and its snapshots are `LogSnapshot`s.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from airflow_ddl_provider.drivers import Endpoint
-from airflow_ddl_provider.model.errors import Problem, TableError, TransientError
+from airflow_ddl_provider.model.errors import Problem, SetupError, TableError, TransientError
 from airflow_ddl_provider.model.schema import Column, ResyncReason, Table
 from airflow_ddl_provider.model.subscription import Subscription
 
@@ -27,6 +27,10 @@ Bound = tuple[str, ...]
 
 class GaveWay(TransientError):
     """A read was ended so that a migration could go ahead. A shorter one might have finished."""
+
+
+class StandbyUnavailable(TransientError):
+    """The standby that serves loads and `verify` is down, or too far behind."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +141,10 @@ class RowReader(ABC):
 class Snapshot(CatalogReader, RowReader):
     """The source's catalog and rows at one instant."""
 
+    def point(self) -> str:
+        """Returns a point in the log past all that it sees, if a failover can lose such a point and keep the log."""
+        return ""
+
 
 class LogSnapshot(Snapshot):
     """A snapshot of a source that has a `ChangeLog`. It also reads that log, up to the same instant."""
@@ -182,6 +190,14 @@ class RetainedLog(ChangeLog):
         """Gives the position's slot to this deployment, unless someone else has read on from there."""
 
     @abstractmethod
+    def protect(self, position: LogPosition) -> None:
+        """Makes the position's slot one that survives a failover, if the server can."""
+
+    @abstractmethod
+    def promoted(self, position: LogPosition) -> LogPosition | None:
+        """Returns the position on the new primary, if there has been a failover and the position is not `lost`."""
+
+    @abstractmethod
     def abandon(self, position: LogPosition) -> None:
         """Drops the slot of a position that is given up, unless someone else has read on from there."""
 
@@ -197,8 +213,15 @@ class Source(ABC):
     """Whether the ids of tables and columns last through renames."""
     change_log: ChangeLog | None = None
     """None for a source whose tables can only be compared. If it is set, `snapshot` gives a `LogSnapshot`."""
+    reads_standbys: bool = False
 
     def __init__(self, endpoint: Endpoint, subscription: Subscription) -> None:
+        if endpoint.standby and not self.reads_standbys:
+            raise SetupError(
+                f"Subscription {subscription.name} has a read_conn_id, which only a PostgreSQL source can have, and "
+                f"connection {endpoint.conn_id} is of type {endpoint.conn_type}.",
+                "Leave read_conn_id out.",
+            )
         self.endpoint = endpoint
         self.subscription = subscription
 
@@ -208,6 +231,21 @@ class Source(ABC):
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[Snapshot]: ...
+
+    def bulk_snapshot(self, point: str) -> AbstractContextManager[Snapshot]:
+        """Opens a snapshot for a load or `verify`, on the standby if there is one, that sees all before `point`.
+
+        An empty point means now. Raises StandbyUnavailable, or TableError if the standby is not this source's.
+        """
+        return self.snapshot()
+
+    def point_of(self, position: LogPosition | None) -> str:
+        """Returns the point in the log that the snapshot had reached from which the position came."""
+        return ""
+
+    def has_lost(self, points: Collection[str]) -> bool:
+        """Returns whether a failover may have lost a transaction before one of these points."""
+        return False
 
     @abstractmethod
     def check(self, tables: Iterable[Table], log: bool) -> list[Problem]:

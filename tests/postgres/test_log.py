@@ -208,7 +208,9 @@ def test_an_asynchronous_commit_is_not_missed_and_a_promotion_is_noticed(make_wo
     world.sql("SELECT pg_promote()")
     world.sync()
     world.assert_equal()
-    assert any("restored or promoted" in event.message for event in world.hook.events())
+    # This server has kept both its slot and all of its log.
+    assert [event.kind for event in world.hook.events() if event.table is None] == ["failover"]
+    assert world.loads() == {"public.t": 1}
 
 
 @one_target

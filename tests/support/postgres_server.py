@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import psycopg
@@ -40,6 +41,26 @@ class PostgresServer(Server):
         login = {"user": "postgres", "password": self.password}
         return psycopg.connect(**address, **login, autocommit=True, prepare_threshold=None, **options)
 
+    def set(self, **settings):
+        """Changes settings that were not given at the start, and returns once new sessions have them."""
+        with self.connect() as admin:
+            [(before,)] = admin.execute("SELECT pg_conf_load_time()")
+            for name, value in settings.items():
+                admin.execute(f"ALTER SYSTEM SET {name} = '{value}'")
+            admin.execute("SELECT pg_reload_conf()")
+        self.wait_for("SELECT pg_conf_load_time() > %s", before)
+
+    def wait_for(self, condition, *parameters, database="postgres"):
+        """Returns once the query gives true."""
+        deadline = time.monotonic() + 120
+        with self.connect(database) as admin:
+            while admin.execute(condition, parameters or None).fetchall() != [(True,)]:
+                assert time.monotonic() < deadline, f"This never came true: {condition}"
+                time.sleep(0.05)
+
+    def log(self):
+        return (self._folder / "log").read_text()
+
     def psql(self, database, *arguments):
         address = ["--host", self.host, "--port", str(self.port), "--username", "postgres", "--dbname", database]
         return subprocess.run(
@@ -62,6 +83,31 @@ class PostgresServer(Server):
         options = ["--username=postgres", f"--pwfile={password_file}", "--auth=md5", "--encoding=UTF8", "--locale=C"]
         command = [self.programs / "initdb", "--no-sync", *options, data]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=self._folder, **account())
+
+
+class PostgresStandby(PostgresServer):
+    """A streaming standby, with a physical slot of this name on its primary."""
+
+    def __init__(self, primary, slot="standby"):
+        super().__init__(primary.settings)
+        self.primary, self.slot, self.password = primary, slot, primary.password
+
+    def sql(self, statement, database="postgres"):
+        with self.connect(database) as admin:
+            cursor = admin.execute(statement)
+            return cursor.fetchall() if cursor.description else []
+
+    def catch_up(self):
+        with self.primary.connect() as admin:
+            [(lsn,)] = admin.execute("SELECT pg_current_wal_flush_lsn()::text")
+        self.wait_for("SELECT pg_last_wal_replay_lsn() >= %s::pg_lsn", lsn)
+
+    def _initialise(self, data):
+        primary = self.primary
+        address = f"host={primary.host} port={primary.port} user=postgres password={self.password} dbname=postgres"
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest", "--create-slot"]
+        command = [self.programs / "pg_basebackup", "-d", address, "-D", data, f"--slot={self.slot}", *options]
+        subprocess.run(command, check=True, cwd=self._folder, **account())
 
 
 def _postgres_programs():

@@ -24,6 +24,10 @@ GRACE_SECONDS = 0.8
 
 
 class PostgresClient:
+    # pg_stat_activity hides other roles' waits; pg_locks does not.
+    waiters = "SELECT FROM pg_locks WHERE NOT granted AND %s = ANY (pg_blocking_pids(pid))"
+    """Selects the locks that wait for the backend with this process id."""
+
     def __init__(self, endpoint: Endpoint, subscription: Subscription) -> None:
         self.endpoint, self.subscription = endpoint, subscription
         self.gave_way = False
@@ -33,10 +37,10 @@ class PostgresClient:
     def side(self) -> postgres.Connection:
         """Returns the connection for work outside the snapshot, and opens it if need be."""
         if self._side is None or self._side.closed:
-            self._side = self._connect()
+            self._side = self.connect()
         return self._side
 
-    def _connect(self) -> postgres.Connection:
+    def connect(self) -> postgres.Connection:
         connection = postgres.connect(self.endpoint)
         accept_any_bytes(connection)
         return connection
@@ -77,7 +81,7 @@ class PostgresClient:
     def session(self) -> Iterator[postgres.Connection]:
         """Opens a connection that is ended if a migration waits for it."""
         with self.errors():
-            connection = self._connect()
+            connection = self.connect()
             pid = postgres.backend_pid(connection)
         ended = threading.Event()
         watcher = threading.Thread(target=self._give_way, args=(pid, ended), daemon=True)
@@ -97,9 +101,7 @@ class PostgresClient:
             with closing(postgres.connect(self.endpoint)) as connection:
                 clear_at = time.monotonic() - POLL_SECONDS
                 while not ended.is_set():
-                    # pg_stat_activity hides other roles' waits; pg_locks does not.
-                    waiting = "SELECT FROM pg_locks WHERE NOT granted AND %s = ANY (pg_blocking_pids(pid))"
-                    if not connection.execute(waiting, (pid,)).rowcount:
+                    if not connection.execute(self.waiters.encode(), (pid,)).rowcount:
                         clear_at = time.monotonic()
                     elif time.monotonic() - clear_at >= GRACE_SECONDS:
                         self.gave_way = True

@@ -13,8 +13,9 @@ from airflow_ddl_provider.drivers import literal, quote
 from airflow_ddl_provider.drivers.postgres import Connection
 from airflow_ddl_provider.model.errors import Problem, SetupError, TransientError
 from airflow_ddl_provider.sources.base import LogPosition
-from airflow_ddl_provider.sources.postgres import hosts
+from airflow_ddl_provider.sources.postgres import failover, hosts, timelines
 from airflow_ddl_provider.sources.postgres.publication import Publication
+from airflow_ddl_provider.sources.postgres.timelines import Point
 
 TEMP_FILE_LIMIT = "53400"
 _PEEK_FAILURES = (TEMP_FILE_LIMIT, "54000", "42704", "22P05", "22021")
@@ -53,6 +54,19 @@ class Marker:
 def deployment_of(position: LogPosition) -> str:
     """Returns the deployment whose slot a position is in. It is empty in a position that version 0.1 stored."""
     return str(position.get("deployment", ""))
+
+
+def point_of(position: LogPosition) -> Point:
+    """Returns the point of the position's marker. Every row that a cycle has read was committed before it."""
+    return Point(int(position["identity"].split("/")[1], 16), position["marker"]["lsn"])
+
+
+def require_timeline(position: LogPosition, *connections: Connection) -> None:
+    """Raises TransientError, and closes the connections, if a failover has come since the position was checked."""
+    if any(timelines.current(connection).timeline != point_of(position).timeline for connection in connections):
+        for connection in connections:
+            connection.close()
+        raise TransientError("The source failed over while the cycle was beginning.")
 
 
 class ReplicationSlot:
@@ -147,12 +161,39 @@ class ReplicationSlot:
         return (int(found[0] or 0), found[1]) if found else None
 
     def lost(self, position: LogPosition) -> str | None:
-        if position.get("identity") != self._identity():
-            cause = "the source is another server or database, or was restored or promoted"
-            old = position["identity"].rpartition("/")[2]
-            return (
-                f"{cause} (if its earlier slot is still on some server, run SELECT pg_drop_replication_slot('{old}'))"
-            )
+        """Returns why the slot cannot be read on from the position, if so."""
+        (system, timeline, name), now = position["identity"].split("/"), self._identity().split("/")
+        if (system, name) != (now[0], now[2]):
+            cause = "the source is another server or database"
+        elif timeline == now[1]:
+            return self._broken(position)
+        elif reason := self._lost_in_promotion(position):
+            cause = f"the source was restored or promoted, and {reason}"
+        else:
+            return None
+        return f"{cause} (if its earlier slot is still on some server, run SELECT pg_drop_replication_slot('{name}'))"
+
+    def _lost_in_promotion(self, position: LogPosition) -> str | None:
+        """Proves that the new timeline forks after our last marker, or returns why it cannot.
+
+        Only the last marker shows that. Rows come from a snapshot, which may be ahead of the slot.
+        """
+        included = timelines.includes(self.connection, [point_of(position)])
+        if included is False:
+            return "lacks the end of the log that we had read"
+        if broken := self._broken(position):
+            return broken
+        # The marker itself is proof too, for as long as the slot has not passed it.
+        if included or self._holds(Marker(**position["marker"])):
+            return None
+        return "nothing proves that it has every transaction that was copied"
+
+    def promoted(self, position: LogPosition) -> LogPosition | None:
+        if timelines.current(self.connection).timeline == point_of(position).timeline or self.lost(position):
+            return None
+        return position | {"identity": self._identity()}
+
+    def _broken(self, position: LogPosition) -> str | None:
         if undecodable := position.get("undecodable"):
             return str(undecodable)
         if position["reader"] != self._reader():
@@ -202,8 +243,10 @@ class ReplicationSlot:
         try:
             with self.connection.transaction():
                 self.connection.execute("SET LOCAL lock_timeout = '20s'")
+                options = ", failover => true" if failover.is_supported(self.connection) else ""
                 [(lsn,)] = self.connection.execute(
-                    "SELECT lsn - '0/0' FROM pg_create_logical_replication_slot(%s, %s)", (self.name, self.plugin)
+                    f"SELECT lsn - '0/0' FROM pg_create_logical_replication_slot(%s, %s{options})".encode(),
+                    (self.name, self.plugin),
                 )
         except psycopg.errors.LockNotAvailable:
             raise TransientError(
@@ -240,6 +283,7 @@ class ReplicationSlot:
 
     def peek(self, upto: int, entries: int | None, rewrites: bool = False) -> str:
         """Returns a FROM item that peeks at the log. It is binary, because others' messages can hold any bytes."""
+        failover.await_standbys(self.connection, self.name, upto)
         options = f"'include-xids', '0', 'include-rewrites', '{int(rewrites)}'"
         if self.publication:
             options = (
@@ -249,6 +293,7 @@ class ReplicationSlot:
         return f"pg_logical_slot_peek_binary_changes({arguments})"
 
     def advance(self, lsn: int) -> None:
+        failover.await_standbys(self.connection, self.name, lsn)
         self.connection.execute(
             f"SELECT pg_replication_slot_advance(slot_name, {lsn_text(lsn)}) FROM pg_replication_slots "
             f"WHERE slot_name = {literal(self.name)} AND confirmed_flush_lsn < {lsn_text(lsn)}".encode()

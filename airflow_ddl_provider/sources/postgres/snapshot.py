@@ -27,15 +27,23 @@ from airflow_ddl_provider.sources.base import (
     Selection,
     Size,
 )
+<<<<<<< Updated upstream
 from airflow_ddl_provider.sources.postgres import catalog, open_transactions, parts, privileges, rewrites, timescale
+=======
+from airflow_ddl_provider.sources.postgres import catalog, open_transactions, parts, privileges, timelines, timescale
+>>>>>>> Stashed changes
 from airflow_ddl_provider.sources.postgres.client import PostgresClient
 from airflow_ddl_provider.sources.postgres.encoding import expected, has_escapes, is_unchecked
 from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite, facts_of
 from airflow_ddl_provider.sources.postgres.parallel_copy import copy_in_parallel
 from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
 from airflow_ddl_provider.sources.postgres.selections import among, among_rising, ordering, relation, value_of, within
+<<<<<<< Updated upstream
 from airflow_ddl_provider.sources.postgres.slot import deployment_of
 from airflow_ddl_provider.sources.postgres.visibility import Visibility
+=======
+from airflow_ddl_provider.sources.postgres.slot import deployment_of, require_timeline
+>>>>>>> Stashed changes
 
 SLICE_KEYS = 20_000
 _BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
@@ -68,6 +76,10 @@ class PostgresSnapshot(LogSnapshot):
     def is_foreign(self, table: Table) -> bool:
         return not table.id.startswith(f"{self.database}/")
 
+    def point(self) -> str:
+        with self.client.errors():
+            return str(timelines.current(self.connection))
+
     def listing(self) -> list[Table]:
         with self.client.errors():
             return catalog.listing(self.connection, self.database)
@@ -88,6 +100,7 @@ class PostgresSnapshot(LogSnapshot):
         with self.client.errors():
             kind = PgoutputReader if self.publication else TestDecodingReader
             slot = self.client.slot(deployment_of(position))
+            require_timeline(position, self.connection, slot.connection)
             reader = kind(slot, self.visible, position, watched, self.connection)
             self.horizons = reader.horizons
             yield from reader.batches()

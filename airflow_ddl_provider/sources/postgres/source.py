@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from airflow_ddl_provider.drivers import Endpoint, postgres
 from airflow_ddl_provider.model.errors import Problem
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Subscription
 from airflow_ddl_provider.sources.base import LogPosition, Resync, RetainedLog, Snapshot, Source
-from airflow_ddl_provider.sources.postgres import fingerprint, hosts, privileges
+from airflow_ddl_provider.sources.postgres import failover, fingerprint, hosts, privileges, timelines
 from airflow_ddl_provider.sources.postgres.client import PostgresClient
 from airflow_ddl_provider.sources.postgres.encoding import unconverted
 from airflow_ddl_provider.sources.postgres.publication import endangered
-from airflow_ddl_provider.sources.postgres.slot import deployment_of
+from airflow_ddl_provider.sources.postgres.slot import deployment_of, point_of
 from airflow_ddl_provider.sources.postgres.snapshot import PostgresSnapshot
+from airflow_ddl_provider.sources.postgres.standby import Standby
+from airflow_ddl_provider.sources.postgres.timelines import Point
 
 _DISK_GUARDS = {
     "max_slot_wal_keep_size": ("Nothing limits the log that the slot retains while all of Airflow is down.", 50 << 10),
@@ -51,6 +53,14 @@ class PostgresLog(RetainedLog):
         with self.client.errors():
             self.client.slot(deployment_of(position)).advance(position["lsn"])
 
+    def protect(self, position: LogPosition) -> None:
+        with self.client.errors():
+            failover.enable(self.client.side, self.client.slot(deployment_of(position)).name)
+
+    def promoted(self, position: LogPosition) -> LogPosition | None:
+        with self.client.errors():
+            return self.client.slot(deployment_of(position)).promoted(position)
+
     def abandon(self, position: LogPosition) -> None:
         with self.client.errors():
             self.client.slot().abandon(position)
@@ -66,14 +76,18 @@ class PostgresLog(RetainedLog):
 
 class PostgresSource(Source):
     has_ids = True
+    reads_standbys = True
 
     def __init__(self, endpoint: Endpoint, subscription: Subscription) -> None:
         super().__init__(endpoint, subscription)
         self.client = PostgresClient(endpoint, subscription)
         self.change_log = PostgresLog(self.client)
+        self.standby = Standby(endpoint.standby, self.client) if endpoint.standby else None
 
     def close(self) -> None:
         self.client.close()
+        if self.standby:
+            self.standby.client.close()
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
@@ -82,6 +96,16 @@ class PostgresSource(Source):
             with self.client.errors():
                 snapshot = PostgresSnapshot(self.client, connection)
             yield snapshot
+
+    def bulk_snapshot(self, point: str) -> AbstractContextManager[Snapshot]:
+        return self.standby.snapshot(Point.parse(point) if point else None) if self.standby else self.snapshot()
+
+    def point_of(self, position: LogPosition | None) -> str:
+        return str(point_of(position)) if position else ""
+
+    def has_lost(self, points: Collection[str]) -> bool:
+        with self.client.errors():
+            return not timelines.includes(self.client.side, [Point.parse(point) for point in points])
 
     def identity(self) -> str:
         with self.client.errors():
@@ -97,8 +121,11 @@ class PostgresSource(Source):
                 with unconverted(self.client.side):
                     problems += endangered(self.client.side, self.subscription.publication)
             problems += privileges.missing(self.client.side, [(table, table.columns) for table in tables])
+            if self.standby:
+                problems += self.standby.check()
             if not log:
                 return problems
+            problems += failover.check(self.client.side)
             host = hosts.detect(self.client.side)
             for name, (cause, size) in _DISK_GUARDS.items():
                 unlimited = self.client.side.execute("SELECT WHERE current_setting(%s) = '-1'", (name,)).rowcount
