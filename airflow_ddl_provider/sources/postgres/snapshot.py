@@ -27,23 +27,23 @@ from airflow_ddl_provider.sources.base import (
     Selection,
     Size,
 )
-<<<<<<< Updated upstream
-from airflow_ddl_provider.sources.postgres import catalog, open_transactions, parts, privileges, rewrites, timescale
-=======
-from airflow_ddl_provider.sources.postgres import catalog, open_transactions, parts, privileges, timelines, timescale
->>>>>>> Stashed changes
+from airflow_ddl_provider.sources.postgres import (
+    catalog,
+    open_transactions,
+    parts,
+    privileges,
+    rewrites,
+    timelines,
+    timescale,
+)
 from airflow_ddl_provider.sources.postgres.client import PostgresClient
 from airflow_ddl_provider.sources.postgres.encoding import expected, has_escapes, is_unchecked
 from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite, facts_of
 from airflow_ddl_provider.sources.postgres.parallel_copy import copy_in_parallel
 from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
 from airflow_ddl_provider.sources.postgres.selections import among, among_rising, ordering, relation, value_of, within
-<<<<<<< Updated upstream
-from airflow_ddl_provider.sources.postgres.slot import deployment_of
-from airflow_ddl_provider.sources.postgres.visibility import Visibility
-=======
 from airflow_ddl_provider.sources.postgres.slot import deployment_of, require_timeline
->>>>>>> Stashed changes
+from airflow_ddl_provider.sources.postgres.visibility import Visibility
 
 SLICE_KEYS = 20_000
 _BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
