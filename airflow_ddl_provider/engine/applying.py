@@ -209,7 +209,9 @@ def send(context: Context, work: PreparedCommit) -> tuple[Written, float]:
     for statement in work.planned.plan.statements:
         log.info("%s: %s", work.planned.record.name, statement)
     try:
-        write = restoring.with_restored(context.target, work.write, ours=work.planned.stamp is not None)
+        write = restoring.with_restored(
+            context.target, work.planned.tracked.table, work.write, ours=work.planned.stamp is not None
+        )
         return context.target.commit(write), time.monotonic() - started
     except ReloadNeeded as error:
         if isinstance(work.write.operation, Replace):

@@ -27,6 +27,7 @@ from airflow_ddl_provider.rows.values import (
 
 _MAX_EXPONENT = 150_000
 _NUMBERS = (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT)
+_TEXT_FORMS = {"money": r"-?\$\d{1,3}(?:,\d{3}){0,5}\.\d\d", "geometry": "(?:[0-9A-F]{2})+", "vector": r"\[.*\]"}
 
 
 def respelled(texts: pa.Array, column: Column, new: Type, is_key: bool, exact: bool = False) -> pa.Array:
@@ -38,6 +39,17 @@ def respelled(texts: pa.Array, column: Column, new: Type, is_key: bool, exact: b
         return _as_list(texts, column, new, exact)
     values, old = plain(texts, column, new)
     return values if exact else recast(values, old, new, is_key)
+
+
+def from_copied_text(texts: pa.Array, column: Column, new: Type, is_key: bool) -> pa.Array:
+    """Does what `respelled` does, for texts that the copy holds. These may date from another type of the column."""
+    form = _TEXT_FORMS.get(column.logical.native or "") if column.logical else None
+    if column.logical and column.logical.element and column.logical.element.native in _TEXT_FORMS:
+        element = _TEXT_FORMS[column.logical.element.native]
+        form = rf'\{{((NULL|{element}|"{element}")[,:}}])*\}}?'
+    if form:
+        texts = refusing(texts, pc.invert(pc.match_substring_regex(texts, f"^(?:{form})$"))).values
+    return respelled(texts, column, new, is_key)
 
 
 def plain(texts: pa.Array, column: Column, new: Type) -> tuple[pa.Array, Type]:

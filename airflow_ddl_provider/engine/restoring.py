@@ -15,10 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ddl_provider.engine.marks import marked
-from airflow_ddl_provider.engine.recasting import plain, recast
+from airflow_ddl_provider.engine.recasting import from_copied_text, plain, recast
 from airflow_ddl_provider.model.errors import ReloadNeeded
 from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TargetColumn
-from airflow_ddl_provider.model.schema import Column
+from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.model.sync_columns import TIME, Stranded, loses_values, taken_up
 from airflow_ddl_provider.model.types import TEXT, Kind, Type, parse_type, widens
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, with_comparison_key
@@ -30,26 +30,31 @@ Conversion = Callable[[pa.Array], pa.Array]
 """Turns the texts of a column's old values into those of its new ones, with NULL for each that has none."""
 
 _DELETED = "deleted"
+_PARSED = (Kind.LIST, Kind.DECIMAL, Kind.BYTES)
 _JSONB = parse_type("jsonb")
 
 
-def stranded(target: Target, update: SchemaUpdate | None) -> Stranded | None:
+def stranded(target: Target, table: Table, update: SchemaUpdate | None) -> Stranded | None:
     """Reads the copy to find what the update would lose of rows that are deleted, or may be by its commit."""
     if not (update and update.after.soft_deletes and loses_values(update)):
         return None
     try:
-        return RowCarrier(target, update, type_conversions(update)).survey() if target.readable else Stranded(rows=True)
+        return (
+            RowCarrier(target, update, type_conversions(table, update)).survey()
+            if target.readable
+            else Stranded(rows=True)
+        )
     except ReloadNeeded:
         return Stranded(rows=True)
 
 
-def with_restored(target: Target, write: Write, ours: bool) -> Write:
+def with_restored(target: Target, table: Table, write: Write, ours: bool) -> Write:
     """Returns the write with the rows that it must restore. `ours` says that the table's rows are our copy."""
     update = write.schema_update
     matchable = update.before and update.after.key and target.readable and (ours or not update.clear)
     if not (matchable and update.after.having(Role.SYNC)):
         return write
-    carrier, every_row = RowCarrier(target, update, type_conversions(update)), loses_values(update)
+    carrier, every_row = RowCarrier(target, update, type_conversions(table, update)), loses_values(update)
     if not (every_row or carrier.has_marks_to_copy):
         return write
     assert write.stamp.synced_at is not None
@@ -62,18 +67,27 @@ def with_restored(target: Target, write: Write, ours: bool) -> Write:
         return replace(write, touch_all=update.after.sync_column("synced_at") is not None)
 
 
-def type_conversions(update: SchemaUpdate) -> dict[int, Conversion]:
+def type_conversions(table: Table, update: SchemaUpdate) -> dict[int, Conversion]:
     """Returns a conversion for each column whose type changes."""
+    columns = {column.id: column for column in table.columns}
     return {
-        new.id: partial(_retyped, old=old.type, new=new.type, is_key=new.id in update.after.key)
+        new.id: partial(
+            _retyped,
+            column=columns.get(new.source or ""),
+            old=old.type,
+            new=new.type,
+            is_key=new.id in update.after.key,
+        )
         for old, new in update.pairs
         if old.type != new.type and not new.sync
     }
 
 
-def _retyped(texts: pa.Array, old: Type, new: Type, is_key: bool) -> pa.Array:
+def _retyped(texts: pa.Array, column: Column | None, old: Type, new: Type, is_key: bool) -> pa.Array:
     if widens(old, new):
         return texts
+    if column and column.logical and old.kind == Kind.TEXT and old.scale is None and new.kind in _PARSED:
+        return from_copied_text(texts, column, new, is_key)
     if old.kind == new.kind == Kind.FLOAT and old.size == 32:
         return to_text(typed(texts, old).values.cast(pa.float64()))
     texts, old = plain(texts, Column("", "", old), new)

@@ -147,3 +147,33 @@ def test_keys_of_these_types(world):
     assert loads(world) == 1
     world.settle(f"INSERT INTO t VALUES (1 + {TINY}, '{{1}}', 1, 4)")
     assert types(world)["k"] == "decimal(38, 20)"
+
+
+def test_deleted_rows_keep_their_values_when_text_becomes_a_list_or_a_decimal_and_back(world):
+    columns = "tip money, tips money[], boxes box[], fee numeric, n int[], rates numeric[], price text"
+    values = "1234.5, '{1234.5,NULL,-1}', '{(1,1),(0,0);(2,2),(0,0)}', 1.5, '{1,NULL}', '{0.5}', '12.5'"
+    overrides = {"*": TableOptions(deleted_at="gone")}
+    type_map = dict.fromkeys(["money", "numeric", "array"], "text")
+    start(world, columns=columns, values=values, overrides=overrides, type_map=type_map)
+    world.change("DELETE FROM t WHERE id = 1")
+    world.subscribe(overrides=overrides, type_map=dict.fromkeys(type_map, "auto"))
+    world.change("ALTER TABLE t ALTER price TYPE money USING price::money")
+    deleted, live = world.target.rows("t", "id", "tip", "tips", "boxes", "fee", "n", "rates")
+    assert deleted[1:] == live[1:]
+    assert deleted[1:4] == ("1234.50", ("1234.50", None, "-1.00"), ("(1,1),(0,0)", "(2,2),(0,0)"))
+    assert "12.5" in world.target.rows("t")[0]
+
+    world.change(f"UPDATE t SET fee = 'NaN', n = '{{{{1}}}}', rates = '{{{TINY}}}'")
+    expected = (1, "1.500000000", "{1,NULL}", ("0.5" + "0" * 19,))
+    assert world.target.rows("t", "id", "fee", "n", "rates")[0] == expected
+
+
+def test_only_rows_whose_lists_differ_are_written_in_a_compared_copy_on_write_table(world):
+    options = TableOptions(synced_at="at", capture="compare", properties={"write.merge.mode": "copy-on-write"})
+    start(world, columns="f float8[], old text[]", values="'{NaN,NULL}', '{kept}'", overrides={"public.t": options})
+    world.settle("ALTER TABLE t DROP old")
+    [change] = world.settle("UPDATE t SET f = '{NULL,NaN}' WHERE id = 2")
+    assert (change.written, world.target.rows("t", "old")) == (1, [(("kept",),)] * 2)
+    world.sql("UPDATE t SET f = '{}' WHERE id = 1")
+    [result] = world.hook.verify()
+    assert (result.behind, result.damaged) == (True, False)
