@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import runpy
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from airflow.sdk import DAG
@@ -12,23 +13,25 @@ from airflow.sdk.definitions._internal.contextmanager import DagContext
 from pydantic import ValidationError
 
 from airflow_ddl_provider.hooks import SubscriptionHook
+from airflow_ddl_provider.ledger.store import Ledger
 from airflow_ddl_provider.model.errors import InvalidRequest
 from airflow_ddl_provider.model.options import suggestion
 from airflow_ddl_provider.model.subscription import Subscription
 
 _MODULE = "ddl_subscription_file"
+OpenLedger = Callable[[], AbstractContextManager[Ledger]]
 
 
-def recorded() -> dict[str, Subscription]:
+def recorded(open_ledger: OpenLedger = SubscriptionHook.open_ledger) -> dict[str, Subscription]:
     """Returns each subscription as its last cycle recorded it."""
-    with SubscriptionHook.open_ledger() as ledger:
+    with open_ledger() as ledger:
         return {name: header.definition for name, header in ledger.headers().items() if header.definition}
 
 
-def find(argument: str) -> Subscription:
+def find(argument: str, open_ledger: OpenLedger = SubscriptionHook.open_ledger) -> Subscription:
     path, name = (argument, "") if argument.lower().endswith(".py") else argument.rpartition(":")[::2]
     if not path:
-        known = recorded()
+        known = recorded(open_ledger)
         if name not in known:
             raise InvalidRequest(
                 f"The ledger has no subscription {name}.{suggestion(name, known)}",

@@ -74,14 +74,17 @@ def plan_data(plan: TablePlan) -> dict[str, Any]:
 
 
 def plan_text(plan: TablePlan) -> Text:
-    lines = [
-        Text.assemble(text(f"{plan.table}: {plan.action}", "bold"), text(f"  (digest {plan.digest})", "dim")),
+    heading = Text.assemble(text(f"{plan.table}: {plan.action}", "bold"), text(f"  (digest {plan.digest})", "dim"))
+    return Text("\n").join([heading, *plan_details(plan)])
+
+
+def plan_details(plan: TablePlan) -> list[Text]:
+    return [
         text(f"  {with_type_names(plan.reason)}"),
         *(text(f"  - {with_type_names(change)}") for change in plan.changes),
         *(text(f"    {line}", "cyan") for statement in plan.statements for line in statement.split("\n")),
         *(text(f"  {note}", "yellow") for note in plan.notes),
     ]
-    return Text("\n").join(lines)
 
 
 def events_text(events: Iterable[Event]) -> RenderableType:

@@ -40,8 +40,11 @@ class Terminal:
         self._aside = Console(file=sys.stderr, soft_wrap=True)
 
     def result(self, data: object, *shown: RenderableType) -> None:
+        self.verbatim(to_json(data, indent=2).decode() if self._as_json else self._drawn(shown))
+
+    def verbatim(self, document: str) -> None:
         try:
-            print(to_json(data, indent=2).decode() if self._as_json else self._drawn(shown), file=self._out.file)
+            print(document, file=self._out.file)
             self._out.file.flush()
         except BrokenPipeError:
             # The reader, such as `head`, has seen enough. Python would complain again when it exits.
@@ -53,6 +56,11 @@ class Terminal:
                 self._out.print(part)
         return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
+    def aside(self, *shown: Text) -> None:
+        """Prints to standard error."""
+        for part in shown:
+            self._aside.print(part)
+
     def failure(self, problem: Problem) -> None:
         self._aside.print(text(problem, "red"))
         if self._as_json:
@@ -60,8 +68,7 @@ class Terminal:
 
     def confirm(self, question: str, *shown: Text) -> None:
         """Returns only if a person says yes."""
-        for part in shown:
-            self._aside.print(part)
+        self.aside(*shown)
         if not sys.stdin.isatty():
             raise InvalidRequest(
                 f"Nothing was done: there is no terminal on which to ask. {question}", "If so, add --yes."

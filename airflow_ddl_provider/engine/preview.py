@@ -25,18 +25,24 @@ def plan(context: Context) -> list[TablePlan]:
     stamps.catch_up(context, session)
     requests.take(session)
     capture.check_log(context, session)
-    dropped = {record.uid for record in session.records.values() if record.state == State.DROPPED}
-    copied = {record.uid for record in session.records.values() if record.stamp and not record.hidden}
-    with observe(context, session) as observation:
-        stop_newcomers(session, observation.tables)
-        planner = Planner(observation)
-        plans = [_planned(planner, tracked) for tracked in planner.due()]
+    plans = plans_of(context, session)
     # We hold no lease. To our copy of the ledger, a cycle's work looks like a restored target or a recreated slot.
     if reloads := [plan.table for plan in plans if plan.action.loads or plan.action == Action.REQUIRE_REFRESH]:
         fresh = context.ledger.preview(context.subscription.name)
         now, log_lost = _last_commits(fresh), session.header.position != position
         if (log_lost and fresh.header.position != position) or any(now.get(n) != commits.get(n) for n in reloads):
             raise TransientError("A cycle moved on while the plan was being made.")
+    return plans
+
+
+def plans_of(context: Context, session: LedgerSession) -> list[TablePlan]:
+    """Observes the source, and returns the plans that have something to do, in the order of the tables' names."""
+    dropped = {record.uid for record in session.records.values() if record.state == State.DROPPED}
+    copied = {record.uid for record in session.records.values() if record.stamp and not record.hidden}
+    with observe(context, session) as observation:
+        stop_newcomers(session, observation.tables)
+        planner = Planner(observation)
+        plans = [_planned(planner, tracked) for tracked in planner.due()]
     plans += _of_absent(session, dropped, copied)
     return sorted((plan for plan in plans if plan.action != Action.NONE), key=lambda plan: plan.table)
 

@@ -24,7 +24,10 @@ class Token(NamedTuple):
 
 
 @cache
-def _lexer(ansi_quotes: bool, backslashes: bool) -> re.Pattern[str]:
+def lexer(sql_mode: int) -> re.Pattern[str]:
+    """Returns the pattern of a token. Its group tells the token's kind; a comment or a space has none."""
+    ansi_quotes, backslashes = bool(sql_mode & ANSI_QUOTES), not sql_mode & NO_BACKSLASH_ESCAPES
+
     def quoted(mark: str, escapes: bool) -> str:
         return rf"{mark}(?:[^{mark}\\]++|\\.|{mark}{mark})*+{mark}" if escapes else f"(?:{mark}[^{mark}]*+{mark})++"
 
@@ -48,7 +51,7 @@ class Tokens:
     @classmethod
     def of(cls, text: str, sql_mode: int) -> Tokens:
         tokens = []
-        for found in _lexer(bool(sql_mode & ANSI_QUOTES), not sql_mode & NO_BACKSLASH_ESCAPES).finditer(text):
+        for found in lexer(sql_mode).finditer(text):
             kind, token = found.lastgroup, found[0]
             if kind in ("name", "string"):
                 token = token[1:-1].replace(token[0] * 2, token[0])
