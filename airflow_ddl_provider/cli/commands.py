@@ -57,6 +57,12 @@ def plan(arguments: Namespace, terminal: Terminal) -> bool:
     return not (plans and arguments.exit_code)
 
 
+def impact(arguments: Namespace, terminal: Terminal) -> bool:
+    from airflow_ddl_provider.cli.impact import impact
+
+    return impact(arguments, terminal)
+
+
 def check(arguments: Namespace, terminal: Terminal) -> bool:
     problems = _hook(arguments).check()
     shown = [text(problem.cause, "red") + text(f"\n  {problem.remedy}", "default") for problem in problems]

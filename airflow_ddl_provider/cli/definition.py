@@ -66,6 +66,17 @@ COMMANDS = (
         "Show what the next cycle would do, and change nothing",
         _switch("--exit-code", help="exit with 1 if any table needs more than its changed rows"),
     ),
+    _command(
+        "impact",
+        "Try a migration on a scratch database, and show what it would do to the copies",
+        Option(
+            "--scratch", required=True, metavar="CONN_ID", help="a throw-away database with the schema as it is now"
+        ),
+        Option("--sql", nargs="+", action="extend", metavar="FILE", help="the migration's files, in their order"),
+        Option("--run", metavar="COMMAND", help="instead of --sql: a shell command that migrates the scratch database"),
+        Option("--target-type", metavar="TYPE", help="stands in for the target's connection: iceberg, postgres, ..."),
+        _switch("--markdown", help="print Markdown, for a pull request"),
+    ),
     _command("check", "Find what is missing in the source and the target, and say what mends it"),
     _command("sync", "Run one cycle here, with every load that is owed"),
     _command("reload", "Load tables again, here and now", _TABLES),
@@ -106,6 +117,10 @@ COMMANDS = (
 
 
 def _execute(name: str, arguments: argparse.Namespace) -> NoReturn:
+    if name == "impact" and (bool(arguments.sql) == bool(arguments.run) or (arguments.json and arguments.markdown)):
+        # Airflow's command definitions have no groups of options that exclude each other.
+        parser = argparse.ArgumentParser("airflow-ddl impact", "%(prog)s SUBSCRIPTION --scratch CONN_ID ...")
+        parser.error("give one of --sql and --run, and at most one of --json and --markdown")
     if name == "demo":
         from airflow_ddl_provider.demo import launch
 

@@ -16,6 +16,7 @@ from airflow_ddl_provider.hooks import connections
 from airflow_ddl_provider.ledger.records import RangeResult, Verb, Version
 from airflow_ddl_provider.model.errors import InvalidRequest, Problem, SetupError, Unreachable
 from airflow_ddl_provider.model.health import Health, Outage
+from airflow_ddl_provider.model.impact import Impact
 from airflow_ddl_provider.model.plan import TablePlan
 from airflow_ddl_provider.model.states import Event, TableStatus, Verification
 from airflow_ddl_provider.model.subscription import Subscription
@@ -155,6 +156,23 @@ class SubscriptionHook(BaseHook):
 
         with self._context(read_only=True) as context:
             return sync.with_retries(lambda: preview.plan(context))
+
+    def impact(
+        self,
+        scratch_conn_id: str,
+        sql: Iterable[str] | str = (),
+        run: str | None = None,
+        target_type: str | None = None,
+    ) -> Impact:
+        """Runs a migration on a scratch database, and returns what it would do to the copies. Changes nothing else.
+
+        :param sql: the paths of the migration's files.
+        :param run: instead of `sql`, a shell command that migrates the scratch database.
+        :param target_type: stands in for a target connection that is not defined.
+        """
+        from airflow_ddl_provider.hooks.impact import impact
+
+        return impact(self.subscription, scratch_conn_id, _listed(sql), run, target_type)
 
     def check(self) -> list[Problem]:
         """Returns what is missing, each with its `cause` and `remedy`."""

@@ -12,12 +12,12 @@ compat: $(COMPAT_PARTS)
 
 compat-mysql: .venv/.all servers $(COMPAT)/servers/.done
 	DDL_TEST_MYSQLD=$(COMPAT)/servers/usr/sbin/mysqld $(PYTEST) -k mysql tests/compat/test_mysql.py tests/mysql \
-		tests/contract tests/promises tests/generic/test_keyless.py tests/test_scenarios.py
+		tests/contract tests/promises tests/generic/test_keyless.py tests/test_scenarios.py tests/cli/test_impact.py
 
 compat-postgres: .venv/.all servers $(COMPAT)/servers/.done
 	DDL_TEST_POSTGRES=$(POSTGRES_18) DDL_TEST_TIMESCALE=$(POSTGRES_18) $(PYTEST) -k postgres tests/postgres \
 		tests/compat/test_postgres.py tests/contract tests/policy/test_dependents.py tests/test_types.py \
-		tests/test_scenarios.py
+		tests/test_scenarios.py tests/cli/test_impact.py
 	DDL_TEST_TIMESCALE=$(POSTGRES_18) $(PYTEST) tests/compat/test_timescale.py
 
 compat-iceberg: .venv/.all servers $(COMPAT)/java/.done
