@@ -341,13 +341,18 @@ def test_each_sensor_defers_and_resumes(airflow, pg, deploy):
         assert run.call("GET", f"/taskInstances/{task}/xcomEntries/return_value")["value"] == ["public.t"]
 
 
+@pytest.mark.parametrize("pg_target", ["postgres"])
 def test_every_example_runs(airflow, pg, tmp_path):
-    pg.target = IcebergTarget("lake", tmp_path, None)
+    warehouse, pg.target = pg.target, IcebergTarget("lake", tmp_path, None)
+    airflow.add_connection("warehouse", warehouse.connection)
+    # Here echo shows the command. tests/compat/test_dbt.py runs that command with the real dbt.
+    airflow.call("POST", "/variables", {"key": "dbt_executable", "value": "echo"})
     create(pg, "orders", "products", "payments", "tmp_import")
     pg.sql("CREATE TABLE users (id int PRIMARY KEY, password_hash text); INSERT INTO users VALUES (1, 'x')")
     airflow.add_connection("shop_db", pg.source.connection)
     airflow.add_connection("lake", pg.target.connection)
     examples = {"plain_sync": "shop", "approval": "billing", "data_gate_cycle": "gate", "downstream": "sales"}
+    examples["dbt_build"] = "analytics"
     assert {path.stem for path in EXAMPLES.glob("*.py")} == set(examples)
     for name in examples:
         # The clock must not start runs of its own in between.
@@ -355,13 +360,15 @@ def test_every_example_runs(airflow, pg, tmp_path):
         airflow.add_dags(f"{name}.py", text)
     airflow.wait_for_dags(*(f"{name}_sync" for name in examples.values()))
     airflow.pause("sales_report", False)
-    for name in ("shop", "billing", "gate"):
+    airflow.pause("analytics_dbt", False)
+    for name in ("shop", "billing", "gate", "analytics"):
         green(first_run(airflow, f"{name}_upkeep"))
 
     runs = {name: airflow.trigger(f"{name}_sync") for name in examples.values()}
     for name, run in runs.items():
         green(run)
-        assert pg.target.rows(f"{name}.orders") == [(1, "one")]
+        copy = warehouse.rows("raw_shop.orders") if name == "analytics" else pg.target.rows(f"{name}.orders")
+        assert [row[:2] for row in copy] == [(1, "one")]
     assert columns(pg, "shop.users") == ["id"] and "shop.tmp_import" not in pg.target.tables()
     assert "For the team: public.payments: Now active" in runs["billing"].log("apply_ddl")
 
@@ -371,3 +378,5 @@ def test_every_example_runs(airflow, pg, tmp_path):
     for run in (*later, report):
         green(run)
     assert "Reporting on sales.orders" in report.log("report")
+    green(dbt := first_run(airflow, "analytics_dbt"))
+    assert "build --project-dir /opt/dbt/shop --select source:raw_shop+" in dbt.log("dbt_build")
