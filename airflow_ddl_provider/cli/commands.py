@@ -10,7 +10,7 @@ from functools import partial
 from rich.console import RenderableType
 from rich.progress import TaskID
 
-from airflow_ddl_provider.cli import showing
+from airflow_ddl_provider.cli import dbt, showing
 from airflow_ddl_provider.cli.finding import find, recorded
 from airflow_ddl_provider.cli.terminal import Terminal, text
 from airflow_ddl_provider.engine.cycle import TableChange
@@ -199,6 +199,14 @@ def archive(arguments: Namespace, terminal: Terminal) -> bool:
         *(shown or [text("The archive agrees with the source.", "green")]),
     )
     return all(each.severity == Severity.INFO for each in divergences)
+
+
+def dbt_sources(arguments: Namespace, terminal: Terminal) -> bool:
+    hook = _hook(arguments)
+    with hook.open_ledger() as ledger:
+        sources = dbt.sources_file(ledger.preview(hook.subscription.name).records.values(), arguments.warn_after)
+    terminal.document(sources, dbt.as_yaml(sources))
+    return True
 
 
 def purge(arguments: Namespace, terminal: Terminal) -> bool:

@@ -6,6 +6,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from importlib.metadata import version
 from typing import Any, NoReturn
@@ -32,6 +33,13 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)
+
+
+def _duration(text: str) -> timedelta:
+    unit = {"m": "minutes", "h": "hours", "d": "days"}.get(text[-1:].lower())
+    if not (unit and text[:-1].isdecimal() and 0 < int(text[:-1]) < 10**6):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 30m, 12h or 2d")
+    return timedelta(**{unit: int(text[:-1])})
 
 
 def _switch(*flags: str, help: str) -> Option:
@@ -101,6 +109,16 @@ COMMANDS = (
         "Compare the schema archive with the source, or write the source's definitions into it",
         _ANY_TABLES,
         _switch("--write", help="put each table's CREATE TABLE into its file first"),
+    ),
+    _command(
+        "dbt-sources",
+        "Print a dbt sources file that describes the copies",
+        Option(
+            "--warn-after",
+            type=_duration,
+            metavar="DURATION",
+            help="have `dbt source freshness` warn of a table in which no row has changed for this long: 30m, 12h, 2d",
+        ),
     ),
     _command("purge", "Erase the kept columns, copies and earlier versions of tables", _TABLES, _YES),
     _command("teardown", "Release the source's log and forget the subscription; the target tables stay", _YES),

@@ -26,7 +26,7 @@ def run(name: str, arguments: Namespace) -> int:
             from airflow_ddl_provider.cli import commands
 
             _log_to_stderr(arguments.verbose)
-            return FINE if getattr(commands, name)(arguments, terminal) else TROUBLE
+            return FINE if getattr(commands, name.replace("-", "_"))(arguments, terminal) else TROUBLE
     except Problem as problem:
         terminal.failure(problem)
         return NOT_DONE

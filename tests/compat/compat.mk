@@ -3,7 +3,7 @@
 COMPAT ?= /var/tmp/airflow-ddl-provider
 POSTGRES_18 := $(COMPAT)/servers/usr/lib/postgresql/18/bin
 PYTEST := $(BIN)/pytest -n $(WORKERS)
-COMPAT_PARTS := compat-mysql compat-postgres compat-iceberg compat-fab compat-lowest compat-upgrade compat-duckdb \
+COMPAT_PARTS := compat-mysql compat-postgres compat-iceberg compat-fab compat-lowest compat-upgrade compat-duckdb compat-dbt \
 	compat-extensions
 
 .PHONY: compat $(COMPAT_PARTS)
@@ -17,7 +17,12 @@ compat-mysql: .venv/.all servers $(COMPAT)/servers/.done
 compat-postgres: .venv/.all servers $(COMPAT)/servers/.done
 	DDL_TEST_POSTGRES=$(POSTGRES_18) DDL_TEST_TIMESCALE=$(POSTGRES_18) $(PYTEST) -k postgres tests/postgres \
 		tests/compat/test_postgres.py tests/contract tests/policy/test_dependents.py tests/test_types.py \
+<<<<<<< Updated upstream
 		tests/test_scenarios.py tests/cli/test_impact.py
+=======
+		tests/test_scenarios.py
+	DDL_TEST_POSTGRES=$(POSTGRES_18) $(PYTEST) tests/policy/test_views.py
+>>>>>>> Stashed changes
 	DDL_TEST_TIMESCALE=$(POSTGRES_18) $(PYTEST) tests/compat/test_timescale.py
 
 compat-iceberg: .venv/.all servers $(COMPAT)/java/.done
@@ -55,6 +60,11 @@ $(COMPAT)/pgvector/.done:
 	rm -rf $(@D)
 	sh scripts/debian-unpack.sh $(@D) sid postgresql-18 postgresql-18-pgvector tzdata
 	@touch $@
+
+compat-dbt: .venv/.all servers
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/dbt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv/dbt/bin/python dbt-core==1.11.17 dbt-postgres==1.11.0
+	DDL_TEST_DBT=$(CURDIR)/.venv/dbt/bin/dbt $(BIN)/pytest tests/compat/test_dbt.py
 
 $(COMPAT)/servers/.done:
 	sh scripts/install-debian-packages.sh patchelf=/usr/bin/patchelf
