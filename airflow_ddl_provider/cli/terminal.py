@@ -40,20 +40,15 @@ class Terminal:
         self._aside = Console(file=sys.stderr, soft_wrap=True)
 
     def result(self, data: object, *shown: RenderableType) -> None:
-<<<<<<< Updated upstream
-        self.verbatim(to_json(data, indent=2).decode() if self._as_json else self._drawn(shown))
+        self.document(data, "" if self._as_json else self._drawn(shown))
+
+    def document(self, data: object, content: str) -> None:
+        """Prints the content of a file as it is, or else the data as JSON if that was asked for."""
+        self.verbatim(to_json(data, indent=2).decode() if self._as_json else content)
 
     def verbatim(self, document: str) -> None:
         try:
             print(document, file=self._out.file)
-=======
-        self.document(data, "" if self._as_json else self._drawn(shown))
-
-    def document(self, data: object, content: str) -> None:
-        """Prints the content of a file as it is, with no wrapping and no styles."""
-        try:
-            print(to_json(data, indent=2).decode() if self._as_json else content, file=self._out.file)
->>>>>>> Stashed changes
             self._out.file.flush()
         except BrokenPipeError:
             # The reader, such as `head`, has seen enough. Python would complain again when it exits.

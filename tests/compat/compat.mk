@@ -17,12 +17,8 @@ compat-mysql: .venv/.all servers $(COMPAT)/servers/.done
 compat-postgres: .venv/.all servers $(COMPAT)/servers/.done
 	DDL_TEST_POSTGRES=$(POSTGRES_18) DDL_TEST_TIMESCALE=$(POSTGRES_18) $(PYTEST) -k postgres tests/postgres \
 		tests/compat/test_postgres.py tests/contract tests/policy/test_dependents.py tests/test_types.py \
-<<<<<<< Updated upstream
 		tests/test_scenarios.py tests/cli/test_impact.py
-=======
-		tests/test_scenarios.py
 	DDL_TEST_POSTGRES=$(POSTGRES_18) $(PYTEST) tests/policy/test_views.py
->>>>>>> Stashed changes
 	DDL_TEST_TIMESCALE=$(POSTGRES_18) $(PYTEST) tests/compat/test_timescale.py
 
 compat-iceberg: .venv/.all servers $(COMPAT)/java/.done
