@@ -37,7 +37,7 @@ def test_upkeep_leaves_one_file_and_what_a_tag_needs(world):
     table = world.target.table("t")
     table.manage_snapshots().create_tag(table.current_snapshot().snapshot_id, "audit").commit()
     tagged, _ = live(world)
-    churn(world, 4)
+    churn(world, 3)
     before = on_disk(world)
     world.hook.maintain()
     assert on_disk(world) > before

@@ -12,6 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 from pyiceberg import exceptions as errors
 from pyiceberg.catalog import Catalog, MetastoreCatalog, load_catalog
+from pyiceberg.io import PY_IO_IMPL
 from pyiceberg.schema import Schema
 from pyiceberg.table import CreateTableTransaction, StaticTable, Table
 from pyiceberg.table.update import TableUpdate
@@ -21,6 +22,7 @@ from airflow_ddl_provider.model.errors import SetupError, TableError
 from airflow_ddl_provider.model.layout import Stamp, TableIdentifier, TableLayout
 from airflow_ddl_provider.targets.iceberg import schemas, stamps
 from airflow_ddl_provider.targets.iceberg.properties import DEFAULTS
+from airflow_ddl_provider.targets.iceberg.s3 import S3FileIO
 from airflow_ddl_provider.targets.iceberg.stamps import OWN_FOLDER, PLACEHOLDER
 
 _NEW_TABLE = {"format-version": "2"} | DEFAULTS
@@ -250,4 +252,6 @@ def _connect(endpoint: Endpoint, read_only: bool) -> Catalog:
             # Connecting would create the file.
             return load_catalog(endpoint.conn_id, **extra | {"uri": "sqlite:///:memory:"})
     catalog: Catalog = endpoint.connect()
+    if is_glue(endpoint) or str(catalog.properties.get("warehouse")).startswith("s3://"):
+        catalog.properties.setdefault(PY_IO_IMPL, f"{S3FileIO.__module__}.{S3FileIO.__name__}")
     return catalog

@@ -30,6 +30,8 @@ from airflow_ddl_provider.targets.iceberg.properties import WriteOptions
 
 PARTITIONING_BYTES = 128 << 20
 """How many bytes of rows are split into partitions at a time. Each round writes one file for each partition."""
+SORTING_BYTES = 64 << 20
+"""How many bytes of rows are sorted at a time."""
 POSITION = "position"
 _PAGE_VERSION = "1.0"
 """Spark's Iceberg reader refuses booleans in data pages of version 2."""
@@ -97,6 +99,9 @@ class Files:
         self._arrow = schema_to_pyarrow(self._named)
         self._fields = {f.field_id: arrow for f, arrow in zip(self.schema.fields, self._arrow, strict=True)}
         self.options = WriteOptions.of(self.properties)
+        first = [self._fields[id_] for id_ in self.schema.identifier_field_ids[:1]]
+        self._scattered_key = first[0].name if first and first[0].type == pa.uuid() else None
+        """The key's first column if it is a UUID, whose values come in no order."""
 
     def new_path(self, suffix: str = "") -> str:
         self.written.append(self.locations.new_data_location(f"{self.prefix}{uuid.uuid4().hex}{suffix}.parquet"))
@@ -136,14 +141,28 @@ class Files:
         schema = pa.schema([f.with_nullable(f.nullable or nullable) for f in fields])
         size = self.options.group_bytes
         if not self.spec.fields:
-            groups = grouped(_sliced(batches, size), size)
-            return self._write((_as_table(group, columns, schema) for group in groups), Record())
+            groups = grouped(batches, SORTING_BYTES) if self._scattered_key else grouped(_sliced(batches, size), size)
+            tables = (_as_table(group, columns, schema) for group in groups)
+            return self._write(
+                chain.from_iterable(map(self._row_groups, tables)) if self._scattered_key else tables, Record()
+            )
         files = []
         for group in grouped(batches, PARTITIONING_BYTES):
             rows = _as_table(group, columns, schema)
             for partition, its_rows in partitions.split(rows, self._partitions(rows)):
-                files += self._write(_sliced([its_rows], size), partition)
+                files += self._write(self._row_groups(its_rows), partition)
         return files
+
+    def _row_groups(self, rows: pa.Table) -> Iterator[pa.Table]:
+        """Cuts rows into row groups. They are first sorted by a scattered key, so that a look-up skips most groups."""
+        if self._scattered_key is None:
+            yield from _sliced([rows], self.options.group_bytes)
+            return
+        rows = rows.combine_chunks()
+        order = pc.sort_indices(_plain(rows[self._scattered_key].chunk(0)))
+        step = min(len(rows) * self.options.group_bytes // rows.nbytes + 1, self.options.sorted_group_rows)
+        for start in range(0, len(rows), step):
+            yield rows.take(order[start : start + step])
 
     def _partitions(self, rows: pa.Table) -> list[pa.Array]:
         wanted = [self._fields[field.source_id] for field in self.spec.fields]

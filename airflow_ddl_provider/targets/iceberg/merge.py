@@ -30,8 +30,19 @@ from airflow_ddl_provider.targets.iceberg.sync_columns import delete_columns, is
 SMALL_BYTES = 4 << 20
 MAX_SMALL_FILES = 16
 """Each cycle adds a small file. With more than this, they are folded into one, so that scans stay quick."""
+MAX_TINY_FILES = 3
+"""Files of under a 64th of SMALL_BYTES are folded sooner. That costs less than opening them in every cycle."""
 
 _PART = "part"
+
+
+def _crowded(parts: Sequence[Part], size: int, most: int) -> set[Part]:
+    """Returns the old parts of under `size` bytes, from each partition that has more than `most` of them."""
+    small: dict[object, list[Part]] = defaultdict(list)
+    for part in parts:
+        if part.file.file_size_in_bytes < size and not part.new:
+            small[part.file.spec_id, part.file.partition].append(part)
+    return {part for group in small.values() if len(group) > most for part in group}
 
 
 class Merge:
@@ -311,11 +322,7 @@ class Merge:
         return is_first and self.staged_at is not None and self.time is not None and self.staged_at <= self.time
 
     def _delta(self, parts: Sequence[Part]) -> Delta:
-        small: dict[object, list[Part]] = defaultdict(list)
-        for part in parts:
-            if part.file.file_size_in_bytes < SMALL_BYTES and not part.new:
-                small[part.file.spec_id, part.file.partition].append(part)
-        folded = {part for group in small.values() if len(group) > MAX_SMALL_FILES for part in group}
+        folded = _crowded(parts, SMALL_BYTES, MAX_SMALL_FILES) | _crowded(parts, SMALL_BYTES // 64, MAX_TINY_FILES)
         tightened, every_file = self._tightened(), self.replacing or self._changes_every_row()
 
         def must_rewrite(part: Part) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -11,6 +12,8 @@ from airflow_ddl_provider.model.layout import SchemaUpdate, TableLayout
 
 FILE_BYTES = 128 << 20
 GROUP_BYTES = 16 << 20
+SORTED_GROUP_ROWS = 16_384
+"""Row groups that are sorted by key are this short, because finding one key reads all the keys of its group."""
 DEFAULTS = {"write.metadata.delete-after-commit.enabled": "true"}
 """The properties that a new table gets, unless the options say otherwise."""
 
@@ -22,6 +25,7 @@ class WriteOptions:
     level: int | None
     file_bytes: int
     group_bytes: int
+    sorted_group_rows: int
 
     @classmethod
     def of(cls, properties: Mapping[str, str]) -> WriteOptions:
@@ -34,6 +38,7 @@ class WriteOptions:
             level=level if level in names.LEVELS.get(codec, ()) else None,
             file_bytes=file_bytes,
             group_bytes=min(number(properties, names.GROUP_SIZE) or GROUP_BYTES, file_bytes),
+            sorted_group_rows=sys.maxsize if number(properties, names.GROUP_SIZE) else SORTED_GROUP_ROWS,
         )
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -35,6 +35,9 @@ from airflow_ddl_provider.targets.iceberg.partitions import is_bound
 
 MAX_MANIFESTS = 12
 """Above this number, a commit that adds or removes files merges the manifests into one of each kind."""
+SHORT_MANIFEST_FILES = 32
+MAX_SHORT_MANIFESTS = 3
+"""Manifests of few files are merged sooner. Each costs every reader and every cycle a request."""
 
 
 class _DeleteManifestWriter(ManifestWriterV2):
@@ -129,7 +132,7 @@ def write_snapshot(
         # All rows are being replaced. Start from an empty table, because the lost files cannot be listed as removed.
         contents, delta, operation = Contents(files.io, None), Delta(delta.added), Operation.OVERWRITE
     gone = {file.file_path for file in delta.removed}
-    merging = bool(delta.added or gone) and len(contents.manifests) > MAX_MANIFESTS
+    merged = _to_merge(contents.manifests) if delta.added or gone else set()
     manifests: list[ManifestFile] = []
     groups: dict[tuple[bool, int], list[ManifestEntry]] = defaultdict(list)
 
@@ -148,7 +151,9 @@ def write_snapshot(
         if not is_bound(metadata.specs()[manifest.partition_spec_id], files.schema):
             # Its files are all being removed, and readers could not interpret their partitions any more.
             continue
-        if merging or (gone and any(old.data_file.file_path in gone for old in contents.entries(manifest))):
+        if manifest.manifest_path in merged or (
+            gone and any(old.data_file.file_path in gone for old in contents.entries(manifest))
+        ):
             for old in contents.entries(manifest):
                 removed = old.data_file.file_path in gone
                 entry(old.data_file, ManifestEntryStatus.DELETED if removed else ManifestEntryStatus.EXISTING, old)
@@ -184,6 +189,15 @@ def write_snapshot(
         summary=_summary(delta, contents.snapshot, operation),
         schema_id=schema_id,
     )
+
+
+def _to_merge(manifests: Sequence[ManifestFile]) -> set[str]:
+    """Returns the paths of the manifests that have become too many."""
+    if len(manifests) <= MAX_MANIFESTS:
+        manifests = [
+            m for m in manifests if (m.added_files_count or 0) + (m.existing_files_count or 0) <= SHORT_MANIFEST_FILES
+        ]
+    return {manifest.manifest_path for manifest in manifests} if len(manifests) > MAX_SHORT_MANIFESTS else set()
 
 
 def _without_bounds(file: DataFile) -> DataFile:

@@ -51,8 +51,8 @@ def stamp_of(table: Table) -> Stamp | None:
     return from_json(Stamp, text)
 
 
-def found_at(identifier: TableIdentifier, table: Table) -> InspectedTable:
-    lost = _lost_manifest_list(table)
+def found_at(identifier: TableIdentifier, table: Table, check_files: bool = True) -> InspectedTable:
+    lost = _lost_manifest_list(table) if check_files else None
     stamp = stamp_of(table)
     layout = schemas.layout_of(identifier, table.schema(), table.metadata.last_column_id)
     return InspectedTable(

@@ -215,7 +215,8 @@ class IcebergTarget(Target):
 
     def _fenced(self, found: InspectedTable) -> Table:
         table = self.tables.find(found.layout.identifier)
-        if table is None or stamps.found_at(found.layout.identifier, table) != found:
+        # A file that has been lost since `found` fails the commit, which reads it.
+        if table is None or stamps.found_at(found.layout.identifier, table, bool(found.disturbed)) != found:
             raise overtaken(found.layout.identifier)
         return table
 

@@ -1,0 +1,56 @@
+"""A few changed rows cost few requests, and a look-up by UUID reads little."""
+
+from collections import Counter
+
+import pyarrow.parquet as pq
+import pytest
+
+from airflow_ddl_provider.targets.iceberg import files, properties, s3
+from tests.iceberg.helpers import churn, live, start
+from tests.support.s3 import CountingS3
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("on_sql_catalog")
+def test_small_files_in_s3_take_one_request_and_their_loss_is_noticed(world, monkeypatch):
+    with CountingS3() as server:
+        world.target.connection["extra"] |= server.properties
+        world.change_connection("target")
+        start(world, 100)
+        server.reset()
+        churn(world, 2)
+        assert "POST" not in dict(server.requests)
+        assert (
+            max(Counter(path for method, path in server.requests if method == "GET" and ".json" in path).values()) == 1
+        )
+        table = world.target.table("t")
+        for manifest in table.current_snapshot().manifests(table.io):
+            assert manifest.manifest_length == len(table.io.new_input(manifest.manifest_path))
+        table.io.delete(min(live(world)[1]))
+        churn(world, 1)
+        rows = world.target.table("t").scan().to_arrow().to_pylist()
+        assert sorted(tuple(row.values()) for row in rows) == world.sql("SELECT * FROM t ORDER BY id")
+        assert world.loads() == {"public.t": 2}
+        world.sync()
+        monkeypatch.setattr(s3, "REMEMBERED_SECONDS", 0)
+        table.io.delete(table.refresh().metadata_location)
+        world.sync()
+        assert "metadata file" in world.reason("t")
+
+
+@pytest.mark.parametrize("key", ["id", "id, n"])
+def test_a_uuid_key_is_looked_for_in_one_row_group(world, monkeypatch, key):
+    monkeypatch.setattr(properties, "SORTED_GROUP_ROWS", 100)
+    monkeypatch.setattr(files, "SORTING_BYTES", 1 << 20)
+    world.sql(f"CREATE TABLE t (id uuid, n int, v text, PRIMARY KEY ({key}))")
+    world.settle("INSERT INTO t SELECT md5(n::text)::uuid, n FROM generate_series(1, 1000) n")
+    groups, read = [], pq.ParquetFile.read_row_group
+    monkeypatch.setattr(pq.ParquetFile, "read_row_group", lambda *given: groups.append(given[1]) or read(*given))
+    world.change("UPDATE t SET v = 'x' WHERE n = 7")
+    assert len(groups) == 1
+    world.settle("UPDATE t SET v = 'y' WHERE n % 9 = 0; DELETE FROM t WHERE n % 50 = 1")
+    world.hook.maintain()
+    groups.clear()
+    world.change("DELETE FROM t WHERE n = 8")
+    assert len(groups) == 1
+    world.assert_equal()
