@@ -242,6 +242,15 @@ def test_an_approval_outlasts_changes_to_the_views(pg, monkeypatch):
     assert first(pg, "late") == (100,)
 
 
+def test_views_are_carried_around_statements_of_the_schema_archive(pg, tmp_path):
+    start(pg, schema_archive_dir=tmp_path, policy=Policy(drop="perform"))
+    as_owner(pg, "CREATE VIEW v AS SELECT a FROM t; CREATE VIEW given_up AS SELECT a, b FROM t")
+    migration = "ALTER TABLE t DROP b CASCADE; ALTER TABLE t ALTER a TYPE bigint;"
+    (tmp_path / "public_t.sql").write_text(f"CREATE TABLE t (id int PRIMARY KEY, a int, b text); {migration}")
+    pg.settle(migration)
+    assert (first(pg, "v"), pg.target.sql("SELECT to_regclass('given_up')")) == ((10,), [(None,)])
+
+
 def test_a_rename_that_the_first_release_noted_still_stops_a_swap(pg):
     start(pg)
     as_owner(pg, "CREATE VIEW v AS SELECT a FROM t")

@@ -85,6 +85,8 @@ def test_one_server_session_is_enough_for_a_target_and_an_error_leaves_no_trace(
     pool = behind(world, "target", default_pool_size=1)
     before = seen_by_others(pool, 1)
     settle(world, TABLE)
+    world.target.sql(f"CREATE VIEW v AS SELECT id FROM t; ALTER VIEW v OWNER TO {world.target.role}")
+    settle(world, "ALTER TABLE t ALTER id TYPE bigint")
     world.target.sql("ALTER TABLE t ADD CONSTRAINT small CHECK (f < 1)")
     world.sql("UPDATE t SET f = 2")
     world.sync()
