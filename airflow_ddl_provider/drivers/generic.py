@@ -169,11 +169,6 @@ def describe(error: sa.exc.StatementError, rows: bool = False) -> str:
     return type(error.orig).__name__ + (f", SQLSTATE {state}" if state else "")
 
 
-def may_quote_rows(error: sa.exc.StatementError) -> bool:
-    """Returns whether the database's words may hold a row's values. A failed COMMIT has no statement, and they may."""
-    return bool(error.params) or not error.statement or error.statement.startswith(("INSERT", "UPDATE", "DELETE"))
-
-
 @contextmanager
 def wrapped_errors(connection: sa.Connection, statement: str) -> Iterator[None]:
     """Wraps the errors of a statement that is run on the driver's own connection, as SQLAlchemy would have."""

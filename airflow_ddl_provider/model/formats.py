@@ -48,8 +48,8 @@ STORED_KEYS = {
     "Version": _keys("number table changes statements at"),
     "Event": _keys("table kind message severity code actor at id"),
     "TableStatus": _keys("table state cause next_step target synced_at moved_at ranges_done ranges damage waits_until"),
-    "_Intent": _keys("steps fallback owed done catalog preparing binding scratch dependents", tables="places"),
-    "_Row": _keys("token stamp marks", identifier="place"),
+    "_Intent": _keys("steps fallback owed done catalog", tables="places"),
+    "Step": _keys("statement kind table column"),
     "StoredStamp": _keys("token stamp marks", identifier="place"),
     "Handle": _keys("load_id location sequence began_at", identifier="place"),
     "_Receipt": _keys("paths spec"),
@@ -90,11 +90,6 @@ STORED_KEYS = {
     ),
     "Staging": _keys("handle receipts"),
     "Outage": _keys("cause remedy since tables announced"),
-    "StampRow": _keys("now marks then", orphaned_staging="litter"),
-    "ReshapeState": _keys("stamp at unfinished owed"),
-    "Owed": _keys("", dependent="fitting", columns="slots"),
-    "DependentObject": _keys("head grantee columns orders"),
-    "Marks": _keys("identity columns key"),
     "FolderEntry": _keys("stamp tag digests"),
 }
 """For each stored class, by name: the key under which each of its fields is stored."""

@@ -88,15 +88,15 @@ def assert_fitted(world):
 
 
 def die_once_after(monkeypatch, beginning):
-    execute = GenericTarget._execute
+    run_steps = GenericTarget.run_steps
 
-    def dying(self, statement):
-        execute(self, statement)
-        if statement.startswith(beginning):
-            monkeypatch.setattr(GenericTarget, "_execute", execute)
+    def dying(self, steps, identifier):
+        run_steps(self, steps, identifier)
+        if steps[0].statement.startswith(beginning):
+            monkeypatch.setattr(GenericTarget, "run_steps", run_steps)
             raise TransientError("Killed.")
 
-    monkeypatch.setattr(GenericTarget, "_execute", dying)
+    monkeypatch.setattr(GenericTarget, "run_steps", dying)
 
 
 @pytest.mark.parametrize("platform", ["luw", "zos", "ibm_i"])

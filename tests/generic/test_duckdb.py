@@ -14,7 +14,7 @@ from airflow_ddl_provider.model.errors import SetupError
 from airflow_ddl_provider.operators.loads import PlanLoadOperator
 from airflow_ddl_provider.targets import open_target
 from airflow_ddl_provider.targets.sql import duckdb
-from airflow_ddl_provider.targets.sql.generic.rows import Rows
+from airflow_ddl_provider.targets.sql.generic.rows import RowMerger
 from tests.support.extra_databases import settle
 
 HOLD = "import duckdb, sys; file = duckdb.connect(sys.argv[1], read_only=True); print('open', flush=True); input()"
@@ -43,8 +43,8 @@ def target_with(world, monkeypatch, **fields):
 
 @pytest.mark.parametrize("megabytes", [128, 0.02], ids=["in the cycle", "by ranges"])
 def test_every_type_is_written_in_bulk(world, monkeypatch, megabytes):
-    for method in ("insert", "merge", "publish"):
-        monkeypatch.delattr(Rows, method)
+    for method in ("copy_in", "upsert", "remove"):
+        monkeypatch.setattr(RowMerger, method, None)
     monkeypatch.setattr(duckdb, "BYTES_PER_INSERT", 1)
     world.configure(range_megabytes=megabytes)
     settle(

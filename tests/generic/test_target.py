@@ -139,7 +139,7 @@ def test_other_dialects_get_their_own_statements_and_types(module, expected):
     before = TableLayout(TableIdentifier("s", "t"), (key, value), (1,))
     wider = replace(value, name="w", type=holds(INT64, False))
     after = replace(before, columns=(key, wider, TargetColumn(3, 3, "ts", holds(Type(Kind.TIMESTAMP, 6), False))))
-    assert [step.statement for step in Stepper(Statements(dialect), SchemaUpdate(before, after)).run()] == expected
+    assert [step.statement for step in Stepper(Statements(dialect), SchemaUpdate(before, after)).steps] == expected
     assert key.type.size == 450
 
 

@@ -95,7 +95,7 @@ def test_an_alter_that_the_first_release_stored_and_did_not_run_is_finished(worl
     intent = json.loads(json.loads(marks)["_intent"])
     # What version 0.1.0 stored at this point.
     assert intent["catalog"] == "1b072608aa82fe8dde4ed14f949029463faa8bdf911dc9a085fd6c7b7ac6516e"
-    assert intent["steps"][0].endswith(r"NULL DEFAULT 'C:\tmp''\'")
+    assert intent["steps"][0]["statement"].endswith(r"NULL DEFAULT 'C:\tmp''\'")
     sync(world)
     assert world.target.rows("t", "c") == [("C:\\tmp'\\",)] * 2
     assert world.loads() == {"public.t": 1}

@@ -18,7 +18,6 @@ from tests.support.ibm import driver
 _TARGETS = [
     "iceberg.target:IcebergTarget",
     "sql.target:SqlTarget",
-    "sql.generic.target:GenericTarget",
     "files.target:ScriptTarget",
 ]
 STEPS = {
@@ -27,8 +26,8 @@ STEPS = {
     "Slot.start": ["sources.postgres.slot:ReplicationSlot.start"],
     "Source.confirm": ["sources.postgres.source:PostgresLog.confirm"],
     "Iceberg.send": ["targets.iceberg.commits:IcebergCommit.send"],
-    "a statement": ["targets.sql.generic.target:GenericTarget._execute", "targets.sql.mysql:MysqlTarget.run_ddl"],
-    "a stamp": ["targets.sql.stepwise:StepwiseTarget._reshape", "targets.files.folder:Folder.draft"],
+    "a statement": ["targets.sql.generic.target:GenericTarget.run_steps", "targets.sql.mysql:MysqlTarget.run_ddl"],
+    "a stamp": ["targets.sql.stepwise:Stepwise._reshape", "targets.files.folder:Folder.draft"],
     **{
         f"Target.{step}": [f"targets.{target}.{step}" for target in _TARGETS]
         for step in ("begin_load", "stage", "commit", "discard")

@@ -27,26 +27,26 @@ def survives_every_interruption(world, monkeypatch, statements, also_before=True
     assert {len(plan.statements) for plan in world.hook.plan()} == {statements}
 
     current = []
-    commit, run = GenericTarget.commit, GenericTarget._run
+    commit, run = GenericTarget.commit, GenericTarget.run_steps
 
     def tick():
-        if current[-1] in left:
+        if current and current[-1] in left:
             left[current[-1]] -= 1
             if left[current[-1]] < 0:
                 del left[current[-1]]
                 raise TransientError("Killed.")
 
-    def run_and_die(self, batch):
-        for statement in batch:
+    def run_and_die(self, steps, identifier):
+        for step in steps:
             tick()
-            run(self, [statement])
+            run(self, [step], identifier)
             tick()
 
     def note_and_commit(self, write):
         current.append(write.schema_update.after.identifier.name)
         return commit(self, write)
 
-    monkeypatch.setattr(GenericTarget, "_run", run_and_die)
+    monkeypatch.setattr(GenericTarget, "run_steps", run_and_die)
     monkeypatch.setattr(GenericTarget, "commit", note_and_commit)
     world.sync()
     assert not left

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -17,9 +18,10 @@ from airflow_ddl_provider.drivers import db2, generic, literal
 from airflow_ddl_provider.model.layout import TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.types import Kind, Type, widens
 from airflow_ddl_provider.targets.sql.db2_dependent_objects import Db2DependentObjects
+from airflow_ddl_provider.targets.sql.dialect import Inspected, Step
 from airflow_ddl_provider.targets.sql.generic.dependent_objects import DependentObjects
 from airflow_ddl_provider.targets.sql.generic.statements import Statements
-from airflow_ddl_provider.targets.sql.generic.target import Described, GenericTarget
+from airflow_ddl_provider.targets.sql.generic.target import GenericTarget, described
 from airflow_ddl_provider.targets.sql.generic.types import DialectTypes
 
 LOCK_SECONDS = 2
@@ -122,7 +124,7 @@ class Db2Statements(Statements):
     def add(self, identifier: TableIdentifier, column: TargetColumn) -> list[str]:
         return [f"ALTER TABLE {self.name(identifier)} ADD COLUMN {self.quote(column.name)} {column.type}"]
 
-    def drop(self, identifier: TableIdentifier, column: TargetColumn) -> list[str] | None:
+    def drop(self, identifier: TableIdentifier, column: TargetColumn) -> Sequence[str | Step] | None:
         statement = f"ALTER TABLE {self.name(identifier)} DROP COLUMN {self.quote(column.name)}"
         return [statement, *self.repair(identifier)] if self.facts.drops_columns else None
 
@@ -130,7 +132,7 @@ class Db2Statements(Statements):
         statement = f"ALTER TABLE {self.name(identifier)} RENAME COLUMN {self.quote(column.name)} TO {self.quote(name)}"
         return [statement] if self.facts.renames_columns else None
 
-    def retype(self, identifier: TableIdentifier, column: TargetColumn, new: TargetColumn) -> list[str]:
+    def retype(self, identifier: TableIdentifier, column: TargetColumn, new: TargetColumn) -> Sequence[str | Step]:
         statement = (
             f"ALTER TABLE {self.name(identifier)} ALTER COLUMN {self.quote(column.name)} SET DATA TYPE {new.type}"
         )
@@ -139,9 +141,18 @@ class Db2Statements(Statements):
     def loosen(self, identifier: TableIdentifier, column: TargetColumn) -> list[str]:
         return []
 
-    def repair(self, identifier: TableIdentifier) -> list[str]:
-        reorg = literal(f"REORG TABLE {self.name(identifier)}")
-        return [f"CALL SYSPROC.ADMIN_CMD({reorg})"] if self.facts.reorganizes else []
+    def repair(self, identifier: TableIdentifier) -> list[Step]:
+        return [Step(_command(f"REORG TABLE {self.name(identifier)}"), "bind")] if self.facts.reorganizes else []
+
+    def analyze(self, identifier: TableIdentifier) -> str | None:
+        # On z/OS that takes a utility, and IBM i does it by itself.
+        return (
+            _command(f"RUNSTATS ON TABLE {self.name(identifier)} AND INDEXES ALL") if self.facts.reorganizes else None
+        )
+
+
+def _command(command: str) -> str:
+    return f"CALL SYSPROC.ADMIN_CMD({literal(command)})"
 
 
 class Db2Target(GenericTarget):
@@ -178,16 +189,15 @@ class Db2Target(GenericTarget):
     def sets_nullable(self, nullable: bool, externally_managed: bool) -> bool:
         return nullable and not externally_managed
 
-    def describe(self, identifier: TableIdentifier) -> Described | None:
+    def describe(self, identifier: TableIdentifier) -> Inspected | None:
         if (entry := self.catalog.table(identifier.schema, identifier.name)) is None:
             return None
         columns = {c.name: TargetColumn(id_, 0, c.name, c.type, c.nullable) for id_, c in enumerate(entry.columns, 1)}
         layout = TableLayout(identifier, tuple(columns.values()), tuple(columns[name].id for name in entry.key))
-        return Described(layout, entry.created or None)
+        return described(layout, entry.created or None)
 
     def exists(self, identifier: TableIdentifier) -> bool:
         return self.catalog.entry(identifier.schema, identifier.name) is not None
 
-    def schema_statements(self, schema: str) -> list[str]:
-        # z/OS and LUW create a schema with its first table.
-        return []
+    def ensure_schema(self, schema: str) -> None:
+        """Does nothing: z/OS and LUW create a schema with its first table."""

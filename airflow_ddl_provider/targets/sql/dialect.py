@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
@@ -30,6 +30,26 @@ class Script:
 
     before: Sequence[str] = ()
     after: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Step:
+    """One statement of a change. Where DDL commits by itself, its kind says how to go on after a crash or a refusal."""
+
+    statement: str
+    kind: Literal["prepare", "copy", "bind", "alter", "restore"] = "alter"
+    """One of:
+
+    - prepare: sets up another table, and leaves the copy alone.
+    - copy: fills that table. The catalog cannot show that it ran, so it is committed together with the progress.
+    - bind: leaves the table unusable under its stamp until it has run, as a rename of a column does.
+    - alter: any other change. If it is refused, the next plan finds that it is missing.
+    - restore: gives back an index or a grant, unless the table still has it.
+    """
+    table: TableIdentifier | None = None
+    """Another table that it creates or drops."""
+    column: str | None = None
+    """The column that it changes, under its new name."""
 
 
 def unwritable(conn_id: str, obstacle: tuple[str, str], words: str) -> Unreachable:
@@ -69,6 +89,12 @@ def names(columns: Iterable[TargetColumn], prefix: str = "") -> str:
 class Dialect(Target):
     """A database fills in the abstract methods, and replaces the others where standard SQL will not do."""
 
+    transactional_ddl = True
+    """Whether DDL is committed together with rows. If not, `stepwise` says what the statements must be like."""
+    renames_into_place = True
+    """Whether a new table can be filled under another name. If not, it is created and then merged into."""
+    adds_with_default = True
+    """Whether `script` gives old rows the `initial_defaults`. If not, an UPDATE does."""
     stamp_columns = "(name text PRIMARY KEY, token text NOT NULL, stamp text NOT NULL, marks text NOT NULL)"
     or_abort = ""
     """Follows INSERT and UPDATE, where a table would otherwise settle a broken constraint by itself."""
@@ -89,12 +115,6 @@ class Dialect(Target):
     def query(self, statement: str) -> list[tuple[Any, ...]]: ...
 
     @abstractmethod
-    def copy_in(self, table: str, columns: Sequence[TargetColumn], batches: Iterable[pa.RecordBatch]) -> None: ...
-
-    @abstractmethod
-    def copy_out(self, query: str, columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]: ...
-
-    @abstractmethod
     def describe(self, identifier: TableIdentifier) -> Inspected | None: ...
 
     @abstractmethod
@@ -110,6 +130,24 @@ class Dialect(Target):
 
     @abstractmethod
     def script(self, schema_update: SchemaUpdate) -> Script: ...
+
+    def steps(self, schema_update: SchemaUpdate, script: Script) -> Sequence[Step]:
+        """Returns what a commit runs before its rows. Unlike `script`, it may look at the table as it stands."""
+        return [Step(statement) for statement in script.before]
+
+    def run_steps(self, steps: Sequence[Step], identifier: TableIdentifier) -> None:
+        self.run_ddl([step.statement for step in steps], identifier)
+
+    def exclusive(self, identifier: TableIdentifier) -> AbstractContextManager[None]:
+        """Locks the table's name for the session, so that the lock outlasts an ALTER whose client was killed."""
+        return nullcontext()
+
+    def copy_in(self, table: str, columns: Sequence[TargetColumn], batches: Iterable[pa.RecordBatch]) -> None:
+        """Loads rows in bulk. This and the next five methods serve `SqlMerger`, and no other merger needs them."""
+        raise NotImplementedError
+
+    def copy_out(self, query: str, columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
+        raise NotImplementedError
 
     def temporary(self, name: str, columns: Sequence[TargetColumn]) -> str:
         """Creates a table that lasts for this transaction, and returns its name as SQL."""
@@ -179,7 +217,7 @@ class Dialect(Target):
         self.execute(f"ANALYZE {self.table_name(identifier)}")
 
     def drop_table(self, identifier: TableIdentifier) -> None:
-        self.execute(f"DROP TABLE IF EXISTS {name_of(identifier)}")
+        self.execute(f"DROP TABLE IF EXISTS {self.table_name(identifier)}")
 
     def run_ddl(self, statements: Sequence[str], identifier: TableIdentifier) -> None:
         for statement in statements:

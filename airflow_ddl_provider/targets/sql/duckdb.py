@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,29 +18,58 @@ import sqlalchemy as sa
 
 from airflow_ddl_provider.drivers import generic, literal, quote
 from airflow_ddl_provider.model.errors import SetupError, Unreachable
-from airflow_ddl_provider.model.layout import Role, TableIdentifier, TableLayout, TargetColumn
+from airflow_ddl_provider.model.layout import TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
-from airflow_ddl_provider.model.types import Kind, Type
+from airflow_ddl_provider.model.types import Type
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import Converted
-from airflow_ddl_provider.targets.base import Written
+from airflow_ddl_provider.targets.base import Write, Written
 from airflow_ddl_provider.targets.sql.dialect import names
-from airflow_ddl_provider.targets.sql.generic.rows import RECEIPT, Batches, Rows, unmatched_rows
 from airflow_ddl_provider.targets.sql.generic.target import GenericTarget
 from airflow_ddl_provider.targets.sql.generic.types import encoded_type
+from airflow_ddl_provider.targets.sql.merging import Batches, Merger, SqlMerger, Values, not_kept, sync_values
 
 BYTES_PER_INSERT = 64 << 20
 ROWS_PER_BATCH = 10_000
 
 _ARROW_VIEW = f"{OWN_PREFIX}arrow"
-_ROW_ID = TargetColumn(0, 0, "rowid", Type(Kind.INTEGER, 64, native="BIGINT"), source="rowid")
 _LOCKED = re.compile("Could not set lock on file|File is already open in")
+_COMMITTING = threading.Lock()
+"""Threads stage ranges side by side. Their commits take turns, since two that create a schema would conflict."""
+
+
+class DuckdbMerger(SqlMerger):
+    dialect: DuckdbTarget
+
+    @cached_property
+    def same_key(self) -> str:
+        return " AND ".join(" = ".join(self.dialect.compared(column)) for column in self.key)
+
+    def among(self, keys: str) -> str:
+        return f"EXISTS (SELECT 1 FROM {keys} r WHERE {self.same_key})"
+
+    def update_from(self, rows: str, expressions: Mapping[str, str], condition: str) -> int:
+        # To set a key, even to itself, DuckDB would delete the row and insert it.
+        key = {quote(column.name) for column in self.key}
+        settings = {name: value for name, value in expressions.items() if name not in key}
+        return super().update_from(rows, settings, condition) if settings else 0
+
+    def upsert(self, rows: str, columns: Sequence[TargetColumn], values: Values) -> int:
+        written = super().upsert(rows, columns, values)
+
+        def is_lost(column: TargetColumn) -> bool:
+            kept = f"SELECT 1 FROM {self.table} t WHERE {self.same_key} AND NOT {self.dialect.differs([column])}"
+            return bool(self.dialect.query(f"SELECT 1 FROM {rows} r WHERE NOT EXISTS ({kept}) LIMIT 1"))
+
+        if lost := list(filter(is_lost, self.dialect.inexact(self.layout.identifier, columns))):
+            raise not_kept(self.layout.identifier, lost)
+        return written
 
 
 class DuckdbTarget(GenericTarget):
     """A process that has the file open locks all others out, so each transaction opens the file and closes it."""
 
-    single_process = True
+    single_process = parallel = renames_into_place = True
 
     @property
     def _database(self) -> str:
@@ -82,144 +112,109 @@ class DuckdbTarget(GenericTarget):
         with closing(self):
             return self.connection.dialect
 
-    @contextmanager
-    def transaction(self, identifier: TableIdentifier) -> Iterator[None]:
-        with closing(self), super().transaction(identifier):
-            yield
+    def release(self) -> None:
+        self.close()
+
+    def commit(self, write: Write) -> Written:
+        with _COMMITTING:
+            return super().commit(write)
 
     def read(self, layout: TableLayout, columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
         # The file is closed before the caller, who may be slow, gets the first batch.
-        for batch in Spool(super().read(layout, columns)):
-            yield pa.record_batch(list(map(_with_unsigned_zeros, batch.columns)), batch.schema.names)
+        yield from Spool(super().read(layout, columns))
 
     def encode(self, texts: pa.Array, type_: Type) -> Converted:
         converted = super().encode(texts, type_)
         return replace(converted, values=_with_unsigned_zeros(converted.values))
 
-    def rows(self, layout: TableLayout) -> Rows:
-        rows = ArrowRows(self.connection, self.types, layout)
-        return rows if rows.has_exact_types() else super().rows(layout)
-
-
-class ArrowRows(Rows):
-    """Reads, inserts and merges a table's rows in bulk."""
+    def merger(self, layout: TableLayout, time: datetime | None = None) -> Merger[Any]:
+        has_row_ids = all(column.name.lower() != "rowid" for column in layout.columns)
+        if layout.key or (has_row_ids and not self.inexact(layout.identifier, layout.replicated)):
+            return DuckdbMerger(self, layout, time)
+        return super().merger(layout, time)
 
     @property
     def _duckdb(self) -> Any:
         return self.connection.connection.driver_connection
 
-    def _execute(self, statement: str) -> int:
-        """Runs a statement, and returns the number of rows that it changed."""
-        return int(self.connection.exec_driver_sql(statement).scalar() or 0)
+    def _exact(self, column: TargetColumn) -> str:
+        """Returns the type that holds the column's Arrow values as they are."""
+        if (type_ := encoded_type(column.type)) not in self._exact_types:
+            self._exact_types[type_] = str(self._duckdb.from_arrow(pa.schema({"v": type_}).empty_table()).types[0])
+        return self._exact_types[type_]
 
-    def has_exact_types(self) -> bool:
-        """Returns whether every column has the type of its Arrow values. Another, such as TIMESTAMP_S, may round."""
-        columns = self.layout.replicated
-        described = self.connection.exec_driver_sql(f"DESCRIBE SELECT {names(columns)} FROM {self.name}")
-        held = [row[1] for row in described]
-        return held == list(map(str, self._duckdb.from_arrow(_schema(columns).empty_table()).types))
+    @cached_property
+    def _exact_types(self) -> dict[pa.DataType, str]:
+        return {}
 
-    def require_kept(self, held: Batches, sent: Spool, columns: Sequence[TargetColumn] = ()) -> None:
-        """Reads nothing back: the types are exact, and DuckDB has no triggers."""
+    def inexact(self, identifier: TableIdentifier, columns: Sequence[TargetColumn]) -> list[TargetColumn]:
+        """Returns the columns that have another type in the table. One such as TIMESTAMP_S may round."""
+        if not self.exists(identifier):
+            return []
+        held = {name.lower(): type_ for name, type_, *_ in self.query(f"DESCRIBE {self.table_name(identifier)}")}
+        return [column for column in columns if held.get(column.name.lower()) not in (None, self._exact(column))]
 
-    def read(self, columns: Sequence[TargetColumn], *conditions: Any) -> Iterator[pa.RecordBatch]:
-        if conditions or any(column.role != Role.REPLICATED for column in columns):
-            yield from super().read(columns, *conditions)
-            return
-        query, schema = f"SELECT {names(columns)} FROM {self.name}", _schema(columns)
-        with generic.wrapped_errors(self.connection, query):
-            for batch in self._duckdb.execute(query).to_arrow_reader(ROWS_PER_BATCH):
-                yield batch.rename_columns(schema.names).cast(schema)
+    def execute(self, statement: str) -> int:
+        result = self.connection.exec_driver_sql(statement)
+        return int(result.scalar() or 0) if result.returns_rows else 0
 
-    def insert(self, columns: Sequence[TargetColumn], rows: Batches) -> None:
-        self._load(self.name, columns, rows)
+    def selected(self, columns: Sequence[TargetColumn]) -> str:
+        return ", ".join(f"CAST(t.{quote(column.name)} AS {self._exact(column)})" for column in columns)
 
-    def _load(self, table: str, columns: Sequence[TargetColumn], rows: Batches) -> None:
-        for chunk in _chunks(batch.select([column.label for column in columns]) for batch in rows):
+    def compared(self, column: TargetColumn) -> tuple[str, str]:
+        """Returns the column's values in rows `t` and `r`. Text is compared by its bytes, whatever its collation."""
+        form = "encode({})" if self._exact(column) == "VARCHAR" else "{}"
+        return form.format(self.selected([column])), form.format(f"r.{quote(column.name)}")
+
+    def differs(self, columns: Sequence[TargetColumn]) -> str:
+        return f"({' OR '.join(' IS DISTINCT FROM '.join(self.compared(column)) for column in columns)})"
+
+    def constant(self, text: str | None, column: TargetColumn) -> str:
+        [value] = self.encoded(text, column).to_pylist()
+        return f"from_hex('{value.hex()}')" if isinstance(value, bytes) else _constant(value)
+
+    def copy_in(self, table: str, columns: Sequence[TargetColumn], batches: Iterable[pa.RecordBatch]) -> None:
+        for chunk in _chunks(batch.select([column.label for column in columns]) for batch in batches):
             self._duckdb.register(_ARROW_VIEW, chunk)
-            self._execute(f"INSERT INTO {table} ({names(columns)}) SELECT * FROM {_ARROW_VIEW}")
+            self.execute(f"INSERT INTO {table} ({names(columns)}) SELECT * FROM {_ARROW_VIEW}")
             self._duckdb.unregister(_ARROW_VIEW)
 
-    def _temporary(self, name: str, columns: Sequence[TargetColumn], rows: Batches) -> str:
-        """Loads rows into a table that lasts until the file is closed, and returns its name as SQL."""
-        table = quote(f"{OWN_PREFIX}{name}")
-        definitions = ", ".join(f"{quote(column.name)} {column.type}" for column in columns)
-        self._execute(f"CREATE TEMPORARY TABLE {table} ({definitions})")
-        self._load(table, columns, rows)
-        return table
+    def copy_out(self, query: str, columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
+        schema = pa.schema([(column.label, encoded_type(column.type)) for column in columns])
+        with generic.wrapped_errors(self.connection, query):
+            for batch in self._duckdb.execute(query).to_arrow_reader(ROWS_PER_BATCH):
+                values = batch.rename_columns(schema.names).cast(schema).columns
+                yield pa.record_batch(list(map(_with_unsigned_zeros, values)), schema.names)
 
-    def _listed_in(self, table: str) -> str:
-        """Returns a test of whether this table has the key of row `t`."""
-        return f"EXISTS (SELECT 1 FROM {table} r WHERE {_equal(self.layout.key_columns)})"
+    def _with_exact_types(self, columns: Sequence[TargetColumn]) -> tuple[TargetColumn, ...]:
+        return tuple(replace(column, type=replace(column.type, native=self._exact(column))) for column in columns)
 
-    def merge(self, rows: Batches, deleted: Spool, whole: bool) -> Written:
-        key, columns = self.layout.key_columns, self.layout.replicated
-        if not self.count():
-            self.insert(columns, rows)
-            return Written(self.count())
-        incoming = self._temporary("rows", columns, rows)
-        if whole:
-            return self._upsert(incoming, f"NOT {self._listed_in(incoming)}")
-        return self._upsert(incoming, self._listed_in(self._temporary("deleted", key, deleted)))
+    def temporary(self, name: str, columns: Sequence[TargetColumn]) -> str:
+        return super().temporary(name, self._with_exact_types(columns))
 
-    def publish(self, staging: Rows, receipts: Sequence[str], rows: Spool, deleted: Spool) -> Written:
-        key, columns = self.layout.key_columns, self.layout.replicated
-        outdated = self._temporary("outdated", key, chain(rows, deleted))
-        incoming = (
-            f"(SELECT {names(columns)} FROM {staging.name} t "
-            f"WHERE {quote(RECEIPT)} IN ({', '.join(map(literal, receipts))}) AND NOT {self._listed_in(outdated)} "
-            f"UNION ALL SELECT * FROM {self._temporary('rows', columns, rows)})"
-        )
-        return self._upsert(incoming, f"NOT {self._listed_in(incoming)}")
+    def create_staging(self, layout: TableLayout) -> str:
+        # A key is built several times as fast over all the rows as while they come in.
+        return self.create(replace(layout, columns=self._with_exact_types(layout.columns), key=()))
 
-    def _upsert(self, incoming: str, gone: str) -> Written:
-        """Deletes the rows that meet the test `gone`, updates those that differ, and inserts the new ones."""
-        table, key, columns = self.name, self.layout.key_columns, self.layout.replicated
-        insert = f"INSERT INTO {table} ({names(columns)}) SELECT {names(columns)} FROM {incoming} t"
-        if not self.count():
-            return Written(self._execute(insert))
-        deleted, updated = self._execute(f"DELETE FROM {table} t WHERE {gone}"), 0
-        if values := [column for column in columns if column not in key]:
-            assignments = ", ".join(f"{quote(column.name)} = r.{quote(column.name)}" for column in values)
-            updated = self._execute(
-                f"UPDATE {table} t SET {assignments} FROM {incoming} r WHERE {_equal(key)} AND NOT ({_equal(values)})"
-            )
-        return Written(updated + self._execute(f"{insert} WHERE NOT {self._listed_in(table)}"), deleted)
+    def adoption(self, write: Write, draft: TableLayout) -> Sequence[str]:
+        layout = write.schema_update.after
+        alter = f"ALTER TABLE {self.table_name(layout.identifier)}"
+        statements = [f"ALTER TABLE {self.table_name(draft.identifier)} RENAME TO {quote(layout.identifier.name)}"]
+        for column, text in sync_values(layout, write.stamp.synced_at, deleted=False).items():
+            statements.append(f"{alter} ADD COLUMN {quote(column.name)} {column.type} DEFAULT {literal(text)}")
+            statements.append(f"{alter} ALTER COLUMN {quote(column.name)} DROP DEFAULT")
+        return [*statements, f"{alter} ADD PRIMARY KEY ({names(layout.key_columns)})", *self.ddl.comments(None, layout)]
 
-    def match(self, rows: Spool) -> Written:
-        """Deletes surplus rows by their row id, so the rows that stay, and the user's values in them, are untouched."""
-        columns = self.layout.replicated
-        if any(column.name.lower() == _ROW_ID.name for column in self.layout.columns):
-            return Rows(self.connection, self.types, self.layout).match(rows)
-        surplus, missing = unmatched_rows(self.read([*columns, _ROW_ID]), rows, columns)
-        if surplus.rows:
-            ids = self._temporary("surplus", [_ROW_ID], surplus)
-            self._execute(f"DELETE FROM {self.name} WHERE rowid IN (SELECT * FROM {ids})")
-        self.insert(columns, missing)
-        return Written(missing.rows, surplus.rows)
 
-    def keep_only(self, present: Spool) -> int:
-        keys = self._temporary("present", self.layout.key_columns, present)
-        return self._execute(f"DELETE FROM {self.name} t WHERE NOT {self._listed_in(keys)}")
+def _constant(value: object) -> str:
+    """Returns a value as text, which DuckDB casts to its column's type. A zero byte would end the statement."""
+    parts = "" if value is None else str(value).split("\0")
+    return " || chr(0) || ".join(map(literal, parts)) or "NULL"
 
 
 def _with_unsigned_zeros(values: pa.Array) -> pa.Array:
     """Turns -0 into 0. DuckDB may store either for the other, which a comparison must not take for damage."""
     return pc.add(values, pa.scalar(0, values.type)) if pa.types.is_floating(values.type) else values
-
-
-def _schema(columns: Sequence[TargetColumn]) -> pa.Schema:
-    return pa.schema([(column.label, encoded_type(column.type)) for column in columns])
-
-
-def _equal(columns: Sequence[TargetColumn]) -> str:
-    """Returns a test of whether rows `t` and `r` hold the same values. Text is compared by its bytes."""
-
-    def value(row: str, column: TargetColumn) -> str:
-        name = f"{row}.{quote(column.name)}"
-        return f"encode({name})" if column.type.kind == Kind.TEXT else name
-
-    return " AND ".join(f"{value('t', column)} IS NOT DISTINCT FROM {value('r', column)}" for column in columns)
 
 
 def _chunks(batches: Batches) -> Iterator[pa.Table]:

@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from airflow_ddl_provider.drivers import quote
 from airflow_ddl_provider.drivers.generic import moment
-from airflow_ddl_provider.model.layout import TableLayout, TargetColumn
+from airflow_ddl_provider.model.errors import TableError
+from airflow_ddl_provider.model.layout import TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.model.types import TEXT
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, unmatched, with_comparison_key
@@ -29,6 +30,10 @@ Rows = TypeVar("Rows")
 """How a merger holds rows that it has been brought, such as the name of a temporary table."""
 
 HANDLE = TargetColumn(0, 0, f"{OWN_PREFIX}row", TEXT)
+
+
+class NothingDiffers(Exception):
+    """Rolls back a commit that turned out to be needless."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,14 @@ def unmatched_rows(held: Batches, wanted: Batches, columns: Sequence[TargetColum
     return surplus, missing
 
 
+def not_kept(identifier: TableIdentifier, columns: Sequence[TargetColumn]) -> TableError:
+    return TableError(
+        f"The target table {identifier} did not keep the values that were written to "
+        f"{', '.join(column.name for column in columns) or 'it'}, so nothing was committed.",
+        "Remove any trigger that changes them, or choose a type that holds them with TableOptions(types=...).",
+    )
+
+
 class Merger(ABC, Generic[Rows]):
     """Changes the rows of one table, inside the caller's transaction. A condition is SQL on row `t`."""
 
@@ -71,10 +84,10 @@ class Merger(ABC, Generic[Rows]):
     def copy_in(self, columns: Sequence[TargetColumn], rows: Batches) -> None: ...
 
     @abstractmethod
-    def assign(self, values: Values, condition: str | None = None) -> int: ...
+    def assign(self, values: Values, condition: str | None = None) -> object: ...
 
     @abstractmethod
-    def delete(self, condition: str | None = None) -> int: ...
+    def delete(self, condition: str | None = None) -> object: ...
 
     @abstractmethod
     def bring(self, name: str, columns: Sequence[TargetColumn], rows: Spool) -> Rows:
@@ -128,16 +141,18 @@ class Merger(ABC, Generic[Rows]):
         """Returns the number of live rows."""
         return self.dialect.count(self.table, (deleted := self.is_deleted()) and f"NOT ({deleted})")
 
+    def extended(self, rows: Batches, values: Values) -> Iterator[pa.RecordBatch]:
+        """Yields the rows with further columns, each of one value."""
+        encoded = {column.label: self.dialect.encoded(text, column)[0] for column, text in values.items()}
+        for batch in rows:
+            for label, value in encoded.items():
+                batch = batch.append_column(label, pa.repeat(value, batch.num_rows))
+            yield batch
+
     def insert(self, rows: Batches) -> None:
         """Adds rows of the replicated columns."""
-        values = {column: self.dialect.encoded(text, column)[0] for column, text in self.fresh.items() if text}
-
-        def whole(batch: pa.RecordBatch) -> pa.RecordBatch:
-            for column, value in values.items():
-                batch = batch.append_column(column.label, pa.repeat(value, batch.num_rows))
-            return batch
-
-        self.copy_in([*self.layout.replicated, *values], map(whole, rows) if values else rows)
+        values = {column: text for column, text in self.fresh.items() if text}
+        self.copy_in([*self.layout.replicated, *values], self.extended(rows, values) if values else rows)
 
     def incoming(self, patch: Patch) -> Incoming[Rows]:
         return Incoming(
@@ -146,9 +161,9 @@ class Merger(ABC, Generic[Rows]):
             None if patch.present is None else self.bring("present", self.key, patch.present),
         )
 
-    def merge(self, incoming: Incoming[Rows]) -> Written:
+    def merge(self, incoming: Incoming[Rows], soft: bool = False) -> Written:
         """Deletes, updates and inserts rows by key. Rows are updated so that kept columns keep their values."""
-        soft, deleted = self.layout.soft_deletes, 0
+        deleted = 0
         if incoming.deleted is not None:
             deleted += self.remove(incoming.deleted, soft)
         if incoming.only is not None:
@@ -179,18 +194,29 @@ class Merger(ABC, Generic[Rows]):
 
     def apply(self, write: Write, incoming: Incoming[Rows] | None) -> Written:
         """Writes all that follows the schema update."""
+        if not self.dialect.adds_with_default:
+            for id_, text in write.schema_update.initial_defaults.items():
+                self.assign({self.layout.column(id_): text})
         if any(column in self.layout.marks for column in write.schema_update.added):
             self.align_marks()
         if write.restored.rows:
             self.restore(write.restored)
         removed = self.remove(self.bring("removed", self.key, write.removed), soft=False) if write.removed.rows else 0
         if incoming:
-            written = self.merge(incoming)
+            written = self.merge(incoming, self.layout.soft_deletes)
         else:
             written = self.match(write.operation) if isinstance(write.operation, Replace) else Written()
         if write.touch_all:
             self.touch_all()
         return replace(written, deleted=written.deleted + removed)
+
+    def require_outcome(self, write: Write, written: Written) -> None:
+        """Raises ReloadNeeded if the count of rows is wrong, and NothingDiffers if the commit is needless."""
+        if write.count is not None:
+            write.require_count(self.count())
+        changed = written.written or written.deleted or write.drop_deleted or write.restored.rows or write.touch_all
+        if write.optional and not changed:
+            raise NothingDiffers
 
 
 class SqlMerger(Merger[str]):

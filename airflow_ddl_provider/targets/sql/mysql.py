@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +21,7 @@ from airflow_ddl_provider.rows.values import join, string
 from airflow_ddl_provider.targets.base import Replace, Write, Written
 from airflow_ddl_provider.targets.sql import mysql_ddl, mysql_width
 from airflow_ddl_provider.targets.sql.dependents import NameHistory
-from airflow_ddl_provider.targets.sql.dialect import Inspected, Script, name_of, names, refused
+from airflow_ddl_provider.targets.sql.dialect import Inspected, Script, Step, name_of, names, refused
 from airflow_ddl_provider.targets.sql.merging import SqlMerger, assignments, unmatched_rows
 from airflow_ddl_provider.targets.sql.mysql_obstacles import (
     PRIVILEGES,
@@ -31,7 +32,7 @@ from airflow_ddl_provider.targets.sql.mysql_obstacles import (
 )
 from airflow_ddl_provider.targets.sql.mysql_rules import KEY_BYTES, MysqlRules, key_bytes
 from airflow_ddl_provider.targets.sql.stamps import STAMPS
-from airflow_ddl_provider.targets.sql.stepwise import StepwiseTarget
+from airflow_ddl_provider.targets.sql.target import SqlTarget
 
 _KEY_SETTINGS = ("sql_require_primary_key", "sql_generate_invisible_primary_key", "innodb_force_primary_key")
 _LOCK_SECONDS = 5
@@ -87,7 +88,8 @@ class MysqlMerger(SqlMerger):
         return written
 
 
-class MysqlTarget(MysqlRules, StepwiseTarget):
+class MysqlTarget(MysqlRules, SqlTarget):
+    transactional_ddl = runs_sql = False
     merger_class = MysqlMerger
     stamp_columns = (
         "(name varchar(64) PRIMARY KEY, token varchar(100) NOT NULL, stamp longtext NOT NULL, marks longtext NOT NULL) "
@@ -274,6 +276,13 @@ class MysqlTarget(MysqlRules, StepwiseTarget):
                 table = self.describe(schema_update.before.identifier)
             row_id = table.marks.get("row_id") if table else None
         return mysql_ddl.script(schema_update, self._needs_key, row_id, self.session.is_mariadb)
+
+    def steps(self, schema_update: SchemaUpdate, script: Script) -> Sequence[Step]:
+        steps = list(super().steps(schema_update, script))
+        if schema_update.backup_table:
+            backup_table = replace(schema_update.after.identifier, name=schema_update.backup_table)
+            steps[0] = replace(steps[0], kind="prepare", table=backup_table)
+        return steps
 
     def readers(self, identifier: TableIdentifier, column: str) -> list[str]:
         """Returns the generated columns that read a column. In MariaDB they follow a rename, and views do not."""

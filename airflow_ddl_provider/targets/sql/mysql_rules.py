@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -73,6 +74,8 @@ class MysqlRules(Target):
         match type_.kind:
             case Kind.BOOLEAN:
                 return Converted(pc.if_else(typed(texts, type_).values, string("t"), string("f")))
+            case Kind.INTEGER | Kind.DECIMAL if re.search("unsigned|tinyint|mediumint", type_.native or ""):
+                return _within(texts, type_)
             case Kind.FLOAT | Kind.DECIMAL:
                 return refusing(texts, pc.match_substring_regex(texts, "(?i)nan|inf"))
             case Kind.TEXT if type_.size:
@@ -87,6 +90,15 @@ def _range(type_: Type) -> range | None:
     if (bits := mysql.INTEGER_BITS.get(mysql.base_of(type_.native or ""))) is None:
         return None
     return range(2**bits) if "unsigned" in (type_.native or "") else range(-(2 ** (bits - 1)), 2 ** (bits - 1))
+
+
+def _within(texts: pa.Array, type_: Type) -> Converted:
+    """Refuses the numbers outside a type whose limits `Type.size` does not show."""
+    if (room := _range(type_)) is None:
+        return refusing(texts, pc.match_substring_regex(texts, "(?i)^-|nan|inf"))
+    numbers = typed(texts, Type(Kind.DECIMAL, 20, 0)).values
+    low, high = (pa.scalar(Decimal(limit), numbers.type) for limit in (room.start, room.stop - 1))
+    return refusing(texts, pc.or_(pc.less(numbers, low), pc.greater(numbers, high)).fill_null(texts.is_valid()))
 
 
 def _moments(texts: pa.Array, kind: Kind) -> Converted:

@@ -20,6 +20,7 @@ STAMPS = f"{OWN_PREFIX}stamps"
 class StoredStamp:
     identifier: TableIdentifier
     token: str
+    """What a writer must know in order to replace the row. Between the steps of a change, it counts them too."""
     stamp: str
     """The stamp as JSON."""
     marks: dict[str, Any]
@@ -33,24 +34,48 @@ class StoredStamp:
 class StampStore(Dialect):
     """Reads and writes stamps, inside the caller's transaction."""
 
+    stamps_name = STAMPS
+
+    def stamps_of(self, schema: str) -> TableIdentifier:
+        return TableIdentifier(schema, self.stamps_name)
+
     def _stamps(self, schema: str) -> str:
-        return self.table_name(TableIdentifier(schema, STAMPS))
+        return self.table_name(self.stamps_of(schema))
 
     def ensure_stamps(self, schema: str) -> None:
-        if not self.exists(TableIdentifier(schema, STAMPS)):
+        if not self.exists(self.stamps_of(schema)):
             self.ensure_schema(schema)
             self.execute(f"CREATE TABLE IF NOT EXISTS {self._stamps(schema)} {self.stamp_columns}")
-            self.keep_private(TableIdentifier(schema, STAMPS))
+            self.keep_private(self.stamps_of(schema))
+
+    def prepare_schema(self, identifier: TableIdentifier) -> None:
+        """Creates the schema and its table of stamps, in a transaction of their own."""
+        with self.transaction(identifier):
+            self.ensure_stamps(identifier.schema)
+
+    def _selected(self, columns: str, schema: str, condition: str) -> list[tuple[Any, ...]]:
+        if not self.exists(self.stamps_of(schema)):
+            return []
+        listed = ", ".join(map(self.quoted, columns.split()))
+        return self.query(f"SELECT {listed} FROM {self._stamps(schema)} WHERE {condition}")
 
     def stamp_rows(self, schema: str, condition: str) -> list[tuple[Any, ...]]:
         """Returns the name, the stamp and the marks of each row that meets the condition."""
-        if not self.exists(TableIdentifier(schema, STAMPS)):
-            return []
-        return self.query(f"SELECT name, stamp, marks FROM {self._stamps(schema)} WHERE {condition}")
+        return self._selected("name stamp marks", schema, condition)
+
+    def stamp_names(self, schema: str) -> list[str]:
+        return [name for (name,) in self._selected("name", schema, "1 = 1")]
+
+    def stamp_condition(self, identifier: TableIdentifier, token: str | None = None) -> str:
+        """Returns a test of whether a row is this table's, and has this token if one is given."""
+        tests = {"name": identifier.name} | ({} if token is None else {"token": token})
+        return " AND ".join(f"{self.quoted(name)} = {literal(text)}" for name, text in tests.items())
 
     def stamp_row(self, identifier: TableIdentifier) -> StoredStamp | None:
-        for _, stamp, marks in self.stamp_rows(identifier.schema, f"name = {literal(identifier.name)}"):
-            return StoredStamp(identifier, json.loads(stamp)["token"], stamp, json.loads(marks))
+        for token, stamp, marks in self._selected(
+            "token stamp marks", identifier.schema, self.stamp_condition(identifier)
+        ):
+            return StoredStamp(identifier, token, stamp, json.loads(marks))
         return None
 
     def with_stamp(self, identifier: TableIdentifier) -> InspectedTable | None:
@@ -67,11 +92,11 @@ class StampStore(Dialect):
 
     def put_stamp(self, identifier: TableIdentifier, token: str, stamp: str, marks: dict[str, Any]) -> None:
         values = ", ".join(map(literal, (identifier.name, token, stamp, json.dumps(marks))))
-        self.execute(f"DELETE FROM {self._stamps(identifier.schema)} WHERE name = {literal(identifier.name)}")
+        self.execute(f"DELETE FROM {self._stamps(identifier.schema)} WHERE {self.stamp_condition(identifier)}")
         self.execute(f"INSERT INTO {self._stamps(identifier.schema)} VALUES ({values})")
 
     def take_stamp(self, identifier: TableIdentifier, token: str) -> None:
-        stamp = f"name = {literal(identifier.name)} AND token = {literal(token)}"
+        stamp = self.stamp_condition(identifier, token)
         if not self.execute(f"DELETE FROM {self._stamps(identifier.schema)} WHERE {stamp}"):
             raise overtaken(identifier)
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime
-from typing import Any
 
 import pyarrow as pa
 
@@ -19,25 +18,18 @@ from airflow_ddl_provider.rows.values import canonical
 from airflow_ddl_provider.targets.base import Publish, Replace, Write, Written, marker_name
 from airflow_ddl_provider.targets.sql.dependents import NameHistory
 from airflow_ddl_provider.targets.sql.dialect import Script
-from airflow_ddl_provider.targets.sql.merging import Incoming, Merger, SqlMerger, sync_values
+from airflow_ddl_provider.targets.sql.merging import NothingDiffers
 from airflow_ddl_provider.targets.sql.staging import StagingArea
 from airflow_ddl_provider.targets.sql.stamps import STAMPS, StoredStamp
+from airflow_ddl_provider.targets.sql.stepwise import Stepwise, scratch
 
 log = logging.getLogger(__name__)
-
-
-class NothingDiffers(Exception):
-    """Rolls back a commit that turned out to be needless."""
 
 
 class SqlTarget(StagingArea):
     """A database subclasses this, and fills in the methods of `Dialect`."""
 
     runs_sql = True
-    merger_class: type[Merger[Any]] = SqlMerger
-
-    def merger(self, layout: TableLayout, time: datetime | None = None) -> Merger[Any]:
-        return self.merger_class(self, layout, time)
 
     def name_history(self, schema_update: SchemaUpdate, origin: TableIdentifier | None) -> NameHistory:
         return NameHistory(self, schema_update, origin)
@@ -55,29 +47,29 @@ class SqlTarget(StagingArea):
         return [*script.before, *script.after, *schema_update.appended]
 
     def inspect(self, identifier: TableIdentifier) -> InspectedTable | None:
+        if not self.transactional_ddl:
+            return Stepwise(self, identifier).inspect()
         with self.reading(identifier):
             return self.with_stamp(identifier)
 
     def stamped(self, schema: str) -> list[InspectedTable]:
         with self.reading(TableIdentifier(schema, STAMPS)):
-            identifiers = [TableIdentifier(schema, name) for name, *_ in self.stamp_rows(schema, "1 = 1")]
+            identifiers = [TableIdentifier(schema, name) for name in self.stamp_names(schema)]
         return [found for identifier in identifiers if (found := self.inspect(identifier)) and found.stamp]
 
     def read_marker(self, schema: str, subscription: str) -> str | None:
         with self.reading(TableIdentifier(schema, STAMPS)):
             row = self.stamp_row(TableIdentifier(schema, marker_name(subscription)))
-        return row.token if row else None
+        return row.token or None if row else None
 
     def write_marker(self, schema: str, subscription: str, marker: str | None) -> None:
         identifier = TableIdentifier(schema, marker_name(subscription))
         self.prepare_schema(identifier)
         with self.transaction(identifier):
-            self.put_stamp(identifier, marker or "", json.dumps({"token": marker}), {})
-
-    def prepare_schema(self, identifier: TableIdentifier) -> None:
-        """Creates the schema and its table of stamps, in a transaction of their own."""
-        with self.transaction(identifier):
-            self.ensure_stamps(identifier.schema)
+            if marker:
+                self.put_stamp(identifier, marker, json.dumps({"token": marker}), {})
+            elif row := self.stamp_row(identifier):
+                self.take_stamp(identifier, row.token)
 
     def read(self, layout: TableLayout, columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
         with self.reading(layout.identifier):
@@ -99,14 +91,17 @@ class SqlTarget(StagingArea):
         with self.transaction(identifier):
             for backup_table in backup_tables:
                 self.drop_table(replace(identifier, name=backup_table))
+            # A killed commit may have left old rows here.
+            self.drop_table(scratch("restored", identifier))
 
     def commit(self, write: Write) -> Written:
+        identifier = write.schema_update.after.identifier
         try:
-            written = self._commit(write)
+            written = self._commit(write) if self.transactional_ddl else Stepwise(self, identifier).commit(write)
         except NothingDiffers:
             return Written(committed=False)
         if isinstance(write.operation, Publish) or (isinstance(write.operation, Replace) and write.operation.load):
-            self._renew_statistics(write.schema_update.after.identifier)
+            self._renew_statistics(identifier)
         return written
 
     def _renew_statistics(self, identifier: TableIdentifier) -> None:
@@ -121,21 +116,22 @@ class SqlTarget(StagingArea):
         layout = write.schema_update.after
         with self.transaction(layout.identifier):
             script = self.script(write.schema_update)
+            steps = self.steps(write.schema_update, script)
             self.ensure_stamps(layout.identifier.schema)
             history = self.name_history(write.schema_update, write.found.layout.identifier if write.found else None)
             self.fence(write)
             history.require_table_name_unread()
-            if write.found is None:
+            if write.found is None and self.renames_into_place:
                 written = self._create(write, script)
             else:
                 # Rows are brought over before the table is locked by its ALTERs.
                 incoming = self.incoming(write)
-                if write.drop_deleted and write.schema_update.before:
-                    self.merger(write.schema_update.before).drop_deleted()
-                history.clear_way()
-                if write.schema_update.custom_ddl:
-                    script = self._run_custom_ddl(write)
-                self.run_ddl(script.before, layout.identifier)
+                with self.dropping_old_rows(write):
+                    history.clear_way()
+                    if write.schema_update.custom_ddl:
+                        script = self._run_custom_ddl(write)
+                        steps = self.steps(write.schema_update, script)
+                    self.run_steps(steps, layout.identifier)
                 if backup_table := write.schema_update.backup_table:
                     self.keep_private(replace(layout.identifier, name=backup_table))
                 history.follow()
@@ -143,7 +139,7 @@ class SqlTarget(StagingArea):
             self.run_ddl(script.after, layout.identifier)
             history.restore()
             self._run_as_written(write.schema_update.appended, write.schema_update)
-            self.require_outcome(write, layout, written)
+            self.merger(layout).require_outcome(write, written)
             if write.staged:
                 self.drop_staging(write.staged)
             described = self.describe(layout.identifier)
@@ -151,11 +147,21 @@ class SqlTarget(StagingArea):
             self.store(StoredStamp.of(write.stamp, layout.identifier, described.marks | history.marks))
         return written
 
+    @contextmanager
+    def dropping_old_rows(self, write: Write) -> Iterator[None]:
+        """Surrounds the ALTERs, and deletes the rows that `drop_deleted` asks for."""
+        if write.drop_deleted and write.schema_update.before:
+            self.merger(write.schema_update.before).drop_deleted()
+        yield
+
     def _create(self, write: Write, script: Script) -> Written:
         layout = write.schema_update.after
         merger = self.merger(layout, write.stamp.synced_at)
         if write.staged:
-            self.run_ddl(self.adoption(write, self.caught_up_staging(write)), layout.identifier)
+            self.run_ddl(self.adoption(write, self.complete_staging(write.staged, layout)), layout.identifier)
+            if not write.patch.is_empty:
+                self.prepare_join(merger.table, ())
+                merger.merge(merger.incoming(write.patch))
             written = Written(merger.count())
         else:
             self.run_ddl(script.before, layout.identifier)
@@ -164,43 +170,6 @@ class SqlTarget(StagingArea):
         if write.restored.rows:
             merger.restore(write.restored)
         return written
-
-    def adoption(self, write: Write, draft: TableLayout) -> Sequence[str]:
-        """Returns the statements that make a filled table the copy. Defaults fill its sync columns, with no rewrite."""
-        layout = write.schema_update.after
-        fresh = sync_values(layout, write.stamp.synced_at, deleted=False)
-        defaults = {column.id: text for column, text in fresh.items() if text and column not in draft.columns}
-        return self.script(SchemaUpdate(draft, layout, defaults)).before
-
-    def caught_up_staging(self, write: Write) -> TableLayout:
-        """Merges into a load's staging table the changes that were made during the load, and returns its layout."""
-        assert write.staged is not None
-        merger = self.merger(self.complete_staging(write.staged, write.schema_update.after))
-        if write.found or not write.patch.is_empty:
-            self.prepare_join(merger.table, ())
-        merger.merge(merger.incoming(write.patch))
-        return merger.layout
-
-    def incoming(self, write: Write) -> Incoming[Any] | None:
-        """Brings a write's rows into the database, if they are to be merged by key."""
-        merger = self.merger(write.schema_update.after)
-        if write.staged:
-            every_row = self.merger(self.caught_up_staging(write)).as_brought()
-        elif not merger.key:
-            return None
-        elif isinstance(write.operation, Replace):
-            every_row = merger.bring("rows", merger.layout.replicated, write.operation.rows)
-        else:
-            return merger.incoming(write.patch)
-        return Incoming(every_row, None, every_row)
-
-    def require_outcome(self, write: Write, layout: TableLayout, written: Written) -> None:
-        """Raises ReloadNeeded if the count of rows is wrong, and NothingDiffers if the commit is needless."""
-        if write.count is not None:
-            write.require_count(self.merger(layout).count())
-        changed = written.written or written.deleted or write.drop_deleted or write.restored.rows or write.touch_all
-        if write.optional and not changed:
-            raise NothingDiffers
 
     def _run_custom_ddl(self, write: Write) -> Script:
         """Runs a person's statements instead of ours, and returns what is left to run."""

@@ -26,6 +26,7 @@ _QUERIES = {
     r"^SET ISOLATION TO COMMITTED READ": "SET default_transaction_isolation = 'read committed'",
     # A tenth of the time, to keep the tests short.
     r"^SET (?:CURRENT LOCK TIMEOUT|LOCK MODE TO WAIT) (\d+)": r"SET lock_timeout = '\g<1>00ms'",
+    r"^CALL SYSPROC.ADMIN_CMD\('RUNSTATS ON TABLE (.*) AND INDEXES ALL'\)": r"ANALYZE \1",
     r"^CALL SYSPROC.ADMIN_CMD\('REORG TABLE (.*)'\)": (
         r"UPDATE stand_in.tables SET needs_reorg = false WHERE oid = '\1'::regclass"
     ),

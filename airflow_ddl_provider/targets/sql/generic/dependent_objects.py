@@ -13,10 +13,10 @@ from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from airflow_ddl_provider.drivers import generic
 from airflow_ddl_provider.model.errors import TableError
-from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier, TableLayout
+from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier
 from airflow_ddl_provider.targets.sql.dependents import in_the_way, require_no_stale_reader
+from airflow_ddl_provider.targets.sql.dialect import Step
 from airflow_ddl_provider.targets.sql.generic.statements import Statements
-from airflow_ddl_provider.targets.sql.generic.steps import Step
 
 _STANDARD = "FROM INFORMATION_SCHEMA.{} WHERE TABLE_SCHEMA = :schema AND TABLE_NAME = :name"
 _ORACLE = "FROM ALL_{}_PRIVS WHERE TABLE_SCHEMA = :schema AND TABLE_NAME = :name"
@@ -54,11 +54,6 @@ class DependentObject:
     orders: tuple[str, ...] = ()
     """Of an index: what follows each column's name."""
 
-    @property
-    def identity(self) -> object:
-        """What tells it from others: all of a grant, and the name of an index."""
-        return self if self.grantee else self.head
-
     def statement(self, ddl: Statements, identifier: TableIdentifier) -> str:
         orders = self.orders or [""] * len(self.columns)
         columns = ", ".join(ddl.quote(name) + order for name, order in zip(self.columns, orders, strict=True))
@@ -82,20 +77,6 @@ def grant(
     return DependentObject(f"GRANT {privilege}", grantee + " WITH GRANT OPTION" * grantable, columns)
 
 
-@dataclass(frozen=True)
-class Owed:
-    """An index or a grant that must be restored, with the ids of its columns, which last through renames."""
-
-    dependent: DependentObject
-    columns: tuple[int, ...]
-
-    def on(self, layout: TableLayout) -> DependentObject | None:
-        """Returns the object under the table's present column names, or None if one of its columns has gone."""
-        if not set(self.columns) <= {column.id for column in layout.columns}:
-            return None
-        return replace(self.dependent, columns=tuple(layout.column(id_).name for id_ in self.columns))
-
-
 class DependentObjects:
     """Reads indexes, grants and views. Trying out a catalog query may roll back, so call it before any write."""
 
@@ -103,39 +84,44 @@ class DependentObjects:
         self.connection, self.ddl, self.normalize_identifier = connection, ddl, normalize_identifier
         self._known: dict[str, bool] = {}
 
-    def at_stake(self, table: TableLayout, steps: Sequence[Step], owed: Sequence[Owed], ours: bool) -> tuple[Owed, ...]:
-        """Returns the indexes and grants to restore: those owed already, and those that these steps may drop.
+    def restoring(self, schema_update: SchemaUpdate, copied: bool, ours: bool) -> list[Step]:
+        """Returns the steps that give back the indexes and grants that a change may drop.
 
-        Raises TableError if a table of ours would lose something that cannot be restored.
+        Raises TableError if a table of ours would lose something that cannot be given back.
         """
-        drops = {step.drops for step in steps if step.drops}
-        if not (drops or owed):
-            return ()
-        if ours and "table" in drops and (fixtures := self.fixtures(table.identifier)):
+        assert schema_update.before is not None
+        identifier, normalized = schema_update.before.identifier, self.normalize_identifier
+        replaced = {normalized(old.name) for old, _ in schema_update.rebuilt}
+        if not (copied or replaced):
+            return []
+        if ours and (fixtures := self.fixtures(identifier, None if copied else replaced)):
+            what = (
+                "The target table {} has to be copied"
+                if copied
+                else "A column of the target table {} has to be replaced"
+            )
             raise TableError(
-                f"The target table {table.identifier} has to be copied for this change, and would lose "
-                f"{', '.join(fixtures)}.",
+                f"{what.format(identifier)} for this change, and would lose {', '.join(fixtures)}.",
                 "Drop that in the target, and create it again once the table has followed.",
             )
-        replaced = {self.normalize_identifier(step.column) for step in steps if step.column}
-        if ours and replaced and (fixtures := self.fixtures(table.identifier, replaced)):
-            raise TableError(
-                f"A column of the target table {table.identifier} has to be replaced for this change, and would lose "
-                f"{', '.join(fixtures)}.",
-                "Drop that in the target, and create it again once the table has followed.",
-            )
-        ids = {self.normalize_identifier(column.name): column.id for column in table.columns}
-        there = [
-            Owed(f, tuple(ids[self.normalize_identifier(name)] for name in f.columns))
-            for f in self.of(table.identifier)
+        new_names = {normalized(old.name): new.name for old, new in schema_update.pairs}
+        staying = (
+            replace(one, columns=tuple(new_names[normalized(name)] for name in one.columns))
+            for one in self.of(identifier)
+            if all(normalized(name) in new_names for name in one.columns)
+        )
+        return [
+            Step(one.statement(self.ddl, schema_update.after.identifier), "restore") for one in dict.fromkeys(staying)
         ]
-        return tuple(dict.fromkeys([*owed, *there]))
 
-    def require_views_unharmed(self, schema_update: SchemaUpdate, steps: Sequence[Step]) -> None:
+    def statements(self, identifier: TableIdentifier) -> set[str]:
+        """Returns the statements for the indexes and grants that a table has."""
+        return {one.statement(self.ddl, identifier) for one in self.of(identifier)}
+
+    def require_views_unharmed(self, schema_update: SchemaUpdate, copied: bool) -> None:
         """Raises TableError if a view would be left reading an old column, or would block the change."""
         assert schema_update.before is not None
         views = self.views(schema_update.before.identifier)
-        copied = any(step.drops == "table" for step in steps)
         # PostgreSQL and its descendants bind a view to columns. Other databases look its names up again.
         if isinstance(self.connection.dialect, PGDialect):
             retyped = [old for old, new in schema_update.pairs if old.type.native != new.type.native]
@@ -148,14 +134,6 @@ class DependentObjects:
             {},
             self.normalize_identifier,
         )
-
-    def restoring(self, owed: Sequence[Owed], table: TableLayout) -> list[str]:
-        """Returns the statements that restore the owed objects which the table lacks."""
-        wanted = {dependent.identity: dependent for one in owed if (dependent := one.on(table))}
-        there = {dependent.identity for dependent in self.of(table.identifier)}
-        return [
-            dependent.statement(self.ddl, table.identifier) for id_, dependent in wanted.items() if id_ not in there
-        ]
 
     def of(self, identifier: TableIdentifier) -> Iterator[DependentObject]:
         for found in self._reflected("indexes", identifier):

@@ -11,10 +11,18 @@ from alembic.ddl.impl import DefaultImpl
 from sqlalchemy import schema as ddl
 from sqlalchemy.types import UserDefinedType
 
+from airflow_ddl_provider.drivers import literal
 from airflow_ddl_provider.model.layout import TableIdentifier, TableLayout, TargetColumn
+from airflow_ddl_provider.targets.sql.dialect import Step
 
 MARK = "[copied by airflow-ddl-provider]"
 """Ends the comment of each table that we create, and tells it from another of its name."""
+
+_ANALYZE = {
+    "mssql": "UPDATE STATISTICS {table}",
+    "oracle": "BEGIN DBMS_STATS.GATHER_TABLE_STATS({schema}, {name}); END;",
+    **dict.fromkeys(("duckdb", "postgresql", "redshift", "sqlite"), "ANALYZE {table}"),
+}
 
 
 class _Spelled(UserDefinedType[Any]):
@@ -99,7 +107,7 @@ class Statements:
             lambda alembic: alembic.add_column(identifier.name, column, schema=identifier.schema or None)
         )
 
-    def drop(self, identifier: TableIdentifier, target_column: TargetColumn) -> list[str] | None:
+    def drop(self, identifier: TableIdentifier, target_column: TargetColumn) -> Sequence[str | Step] | None:
         column = self._column(target_column)
         return self._by_alembic(
             lambda alembic: alembic.drop_column(identifier.name, column, schema=identifier.schema or None)
@@ -115,15 +123,23 @@ class Statements:
     def rename(self, identifier: TableIdentifier, column: TargetColumn, name: str) -> list[str] | None:
         return self._alter(identifier, column, name=name)
 
-    def retype(self, identifier: TableIdentifier, column: TargetColumn, new: TargetColumn) -> list[str] | None:
+    def retype(
+        self, identifier: TableIdentifier, column: TargetColumn, new: TargetColumn
+    ) -> Sequence[str | Step] | None:
         return self._alter(identifier, column, type_=_Spelled(new.type.native))
 
     def loosen(self, identifier: TableIdentifier, column: TargetColumn) -> list[str] | None:
         return self._alter(identifier, column, nullable=True)
 
-    def repair(self, identifier: TableIdentifier) -> list[str]:
-        """Returns the statements that make a table writable again after a change that was cut short."""
+    def repair(self, identifier: TableIdentifier) -> list[Step]:
+        """Returns the steps that make a table writable again after an ALTER."""
         return []
+
+    def analyze(self, identifier: TableIdentifier) -> str | None:
+        """Returns the statement that renews a table's statistics, if we know one."""
+        statement = _ANALYZE.get(self.dialect.name)
+        schema, name = (literal(self.quote(part)) for part in (identifier.schema or " ", identifier.name))
+        return statement and statement.format(table=self.name(identifier), schema=schema, name=name)
 
     def comments(self, before: TableLayout | None, after: TableLayout) -> list[str]:
         """Returns the statements that set comments. Some dialects must drop the old one first.

@@ -1,28 +1,14 @@
-"""Splits a schema change into single statements. Each says what table it leaves, for recovery after a crash."""
+"""Splits a schema change into single statements: ALTERs where the dialect has them, and else a copy of the table."""
 
 from __future__ import annotations
 
-import hashlib
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import replace
 
-from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
-from airflow_ddl_provider.model.schema import OWN_PREFIX
+from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableLayout, TargetColumn
+from airflow_ddl_provider.targets.sql.dialect import Step
 from airflow_ddl_provider.targets.sql.generic.statements import Statements
-
-
-@dataclass(frozen=True)
-class Step:
-    statement: str
-    layout: TableLayout
-    """The table that holds the rows afterwards."""
-    creates: TableIdentifier | None = None
-    backed_up: bool = False
-    """Whether the backup table, if the change needs one, is complete by this step."""
-    drops: Literal["table", "column", None] = None
-    """What the step drops in order to create it again. Other people's indexes and grants go with it."""
-    column: str | None = None
-    """If that is a column, its name before the change."""
+from airflow_ddl_provider.targets.sql.stepwise import scratch
 
 
 class _NoStatement(Exception):
@@ -32,48 +18,23 @@ class _NoStatement(Exception):
 class Stepper:
     def __init__(self, statements: Statements, schema_update: SchemaUpdate) -> None:
         self.ddl, self.schema_update = statements, schema_update
-        self.layout = schema_update.before or schema_update.after
         self.steps: list[Step] = []
-        self.backed_up = False
-
-    def run(self) -> list[Step]:
-        schema_update = self.schema_update
-        if schema_update.before is None:
-            self._create(schema_update.after)
-            return self.steps
+        self.copies = False
+        """Whether the table is dropped and created again. Other people's indexes and grants go with it."""
+        if (before := schema_update.before) is None:
+            self.steps = copy_steps(self.ddl, schema_update.after, schema_update.after, [])
+            return
         if schema_update.backup_table:
-            old = [before for before, _ in schema_update.pairs]
-            identifier = replace(schema_update.after.identifier, name=schema_update.backup_table)
-            self._copy(TableLayout(identifier, tuple(old)), [(column, column) for column in old])
-        self.backed_up, kept = True, len(self.steps)
+            old = tuple(column for column, _ in schema_update.pairs)
+            backup = TableLayout(replace(schema_update.after.identifier, name=schema_update.backup_table), old)
+            self.steps = copy_steps(self.ddl, before, backup, list(zip(old, old, strict=True)))
         try:
-            self._alter(schema_update.before)
+            self.steps += self._alter(before)
         except _NoStatement:
-            self.layout, self.steps = schema_update.before, self.steps[:kept]
-            self._rebuild()
-        return self.steps
+            self.steps += self._rebuild(before)
+            self.copies = True
 
-    def _step(
-        self, statements: list[str] | None, layout: TableLayout | None = None, creates: TableIdentifier | None = None
-    ) -> None:
-        if statements is None:
-            raise _NoStatement
-        self.layout = layout or self.layout
-        self.steps += [Step(statement, self.layout, creates, self.backed_up) for statement in statements]
-
-    def _with(self, old: TargetColumn | None, new: TargetColumn | None) -> TableLayout:
-        columns = [new if column == old else column for column in self.layout.columns] + ([] if old else [new])
-        return replace(self.layout, columns=tuple(filter(None, columns)))
-
-    def _create(self, layout: TableLayout) -> None:
-        self._step([self.ddl.create(layout), *self.ddl.comments(None, layout)], creates=layout.identifier)
-
-    def _copy(self, layout: TableLayout, pairs: list[tuple[TargetColumn, TargetColumn]]) -> None:
-        self._create(layout)
-        if pairs:
-            self._step([self.ddl.copy(self.layout.identifier, layout.identifier, pairs)])
-
-    def _alter(self, before: TableLayout) -> None:
+    def _alter(self, before: TableLayout) -> list[Step]:
         schema_update, ddl, identifier = self.schema_update, self.ddl, self.schema_update.after.identifier
         retyped_key = any(
             old.type.native != new.type.native for old, new in schema_update.pairs if new.id in before.key
@@ -88,52 +49,63 @@ class Stepper:
             raise _NoStatement
         if not lasting or before.identifier.schema != identifier.schema:
             raise _NoStatement
+        steps, columns = list[Step](), {column.name: column for column in before.columns}
         if before.identifier != identifier:
-            self._step(ddl.rename_table(before.identifier, identifier.name), replace(before, identifier=identifier))
+            steps += _steps(ddl.rename_table(before.identifier, identifier.name), Step("", "bind"))
         for column in schema_update.removed:
-            self._step(ddl.drop(identifier, column), self._with(column, None))
+            steps += _steps(ddl.drop(identifier, column), Step("", "bind"))
         for old_name, name in schema_update.renames():
-            column = next(column for column in self.layout.columns if column.name == old_name)
-            self._step(ddl.rename(identifier, column, name), self._with(column, replace(column, name=name)))
-        for _, new in schema_update.pairs:
-            self._modify(self.layout.column(new.id), new)
+            columns[name] = replace(column := columns.pop(old_name), name=name)
+            steps += _steps(ddl.rename(identifier, column, name), Step("", "bind"))
+        for old, new in schema_update.pairs:
+            steps += self._modify(replace(old, name=new.name), new)
         for column in schema_update.added:
-            self._step(ddl.add(identifier, column), self._with(None, replace(column, comment=None)))
+            steps += _steps(ddl.add(identifier, column), Step("", column=column.name))
         if not schema_update.externally_managed:
-            self._step(ddl.comments(self.layout, schema_update.after))
+            steps += _steps(ddl.comments(before, schema_update.after), Step(""))
+        return steps
 
-    def _modify(self, column: TargetColumn, new: TargetColumn) -> None:
-        ddl, identifier = self.ddl, self.layout.identifier
+    def _modify(self, column: TargetColumn, new: TargetColumn) -> list[Step]:
+        ddl, identifier, like = self.ddl, self.schema_update.after.identifier, Step("", column=new.name)
         if column.field_id != new.field_id:
-            self._step(ddl.drop(identifier, column))
-            was = next(old.name for old, _ in self.schema_update.pairs if old.id == column.id)
-            self.steps[-1] = replace(self.steps[-1], drops="column", column=was)
-            self._step(ddl.add(identifier, new), self._with(column, replace(new, comment=None)))
-            return
-        if column.type.native != new.type.native:
-            self._step(ddl.retype(identifier, column, new), self._with(column, replace(column, type=new.type)))
-            column = self.layout.column(column.id)
+            return _steps(ddl.drop(identifier, column), like) + _steps(ddl.add(identifier, new), Step("", "bind"))
+        steps = _steps(ddl.retype(identifier, column, new), like) if column.type.native != new.type.native else []
         if new.nullable and not column.nullable and new.id not in self.schema_update.after.key:
-            self._step(ddl.loosen(identifier, column), self._with(column, replace(column, nullable=True)))
+            steps += _steps(ddl.loosen(identifier, replace(column, type=new.type)), like)
+        return steps
 
-    def _rebuild(self) -> None:
+    def _rebuild(self, before: TableLayout) -> list[Step]:
         """Copies the rows out and back in, which takes no ALTER and no RENAME."""
         schema_update, after = self.schema_update, self.schema_update.after
-        stay = (
-            []
-            if schema_update.clear
-            else [(old, new) for old, new in schema_update.pairs if old.field_id == new.field_id]
-        )
-        filled = {new.id for old, new in stay if not old.nullable}
-        columns = (
-            replace(column, nullable=column.nullable or bool(stay and column.id not in filled))
-            for column in after.columns
-        )
+        stay = [(old, new) for old, new in schema_update.pairs if old.field_id == new.field_id]
+        stay = [] if schema_update.clear else stay
+        # Rows that are copied, or restored with their sync columns, may lack the values of the other columns.
+        filled, gets_old_rows = {new.id for old, new in stay if not old.nullable}, bool(stay or after.having(Role.SYNC))
+        columns = (replace(c, nullable=c.nullable or (gets_old_rows and c.id not in filled)) for c in after.columns)
         after = replace(after, columns=tuple(columns))
-        digest = hashlib.sha256(after.identifier.name.encode()).hexdigest()[:16]
-        detour = replace(after, identifier=replace(after.identifier, name=f"{OWN_PREFIX}copy_{digest}"))
-        for layout in [detour, after] if self.layout.identifier == after.identifier else [after]:
-            self._copy(layout, stay)
-            self._step([self.ddl.drop_table(self.layout.identifier)], layout)
-            self.steps[-1] = replace(self.steps[-1], drops="table")
-            stay = [(new, new) for _, new in stay]
+        detour = replace(after, identifier=scratch("copy", after.identifier))
+        steps: list[Step] = []
+        for layout in [detour, after] if before.identifier == after.identifier else [after]:
+            steps += move_steps(self.ddl, before, layout, stay)
+            before, stay = layout, [(new, new) for _, new in stay]
+        return steps
+
+
+Pairs = list[tuple[TargetColumn, TargetColumn]]
+
+
+def copy_steps(ddl: Statements, origin: TableLayout, layout: TableLayout, pairs: Pairs) -> list[Step]:
+    """Returns the steps that create a table, and copy these columns into it."""
+    steps = _steps([ddl.create(layout), *ddl.comments(None, layout)], Step("", "prepare", layout.identifier))
+    return [*steps, Step(ddl.copy(origin.identifier, layout.identifier, pairs), "copy")] if pairs else steps
+
+
+def move_steps(ddl: Statements, origin: TableLayout, layout: TableLayout, pairs: Pairs) -> list[Step]:
+    drop = Step(ddl.drop_table(origin.identifier), "bind", origin.identifier)
+    return [*copy_steps(ddl, origin, layout, pairs), drop]
+
+
+def _steps(statements: Sequence[str | Step] | None, like: Step) -> list[Step]:
+    if statements is None:
+        raise _NoStatement
+    return [one if isinstance(one, Step) else replace(like, statement=one) for one in statements]
