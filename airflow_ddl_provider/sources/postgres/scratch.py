@@ -26,6 +26,7 @@ _CATALOGS = "class attribute attrdef constraint index type enum namespace descri
 _NOT_IN_A_TRANSACTION = ("25001", "55P04", "55006", "2D000")
 """CONCURRENTLY and VACUUM; a new enum label in use; pending triggers; a COMMIT inside a procedure."""
 _TRANSACTION_CONTROL = ("BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT")
+_COPY = re.compile(r"^[ \t]*(COPY\b[^;]*\bFROM\s+STDIN\b[^;]*;)[^\n]*\n(.*?)^\\\.$", re.I | re.M | re.S)
 
 
 class _Plain(Postgres):
@@ -39,20 +40,23 @@ class Statement(NamedTuple):
     text: str
     words: list[str]
     """Its tokens as typed, in upper case."""
+    rows: str | None = None
+    """The lines that follow a COPY FROM STDIN."""
 
 
 def split(text: str) -> Iterator[Statement]:
     """Yields the statements of a file. Semicolons in brackets, and in a function's BEGIN ATOMIC, end none."""
-    tokenizer = _Plain().tokenizer()
+    tokenizer, rows = _Plain().tokenizer(), {found.start(1): found[2] for found in _COPY.finditer(text)}
+    code = _COPY.sub(lambda found: text[found.start() : found.end(1)].ljust(len(found[0])), text)
     # What cannot be tokenized goes to the server as the last statement, and the server says what is wrong with it.
     with suppress(TokenError):
-        tokenizer.tokenize(text)
+        tokenizer.tokenize(code)
     start, words, brackets, blocks = 0, list[str](), 0, 0
     for token in tokenizer.tokens:
         word = text[token.start : token.end + 1].upper()
         if word == ";" and brackets <= 0 and not blocks:
             if words:
-                yield Statement(start, text[start : token.start], words)
+                yield Statement(start, text[start : token.start], words, rows.get(start))
             start, words, brackets = token.end + 1, [], 0
             continue
         start = start if words else token.start
@@ -62,8 +66,8 @@ def split(text: str) -> Iterator[Statement]:
         elif blocks and word == "END":
             blocks -= 1
         words.append(word)
-    if text[start:].strip():
-        yield Statement(start, text[start:], words)
+    if code[start:].strip():
+        yield Statement(start, code[start:], words)
 
 
 class _Snapshot(NoRows, PostgresSnapshot):
@@ -101,7 +105,7 @@ class PostgresScratch(Scratch, PostgresSource):
         """Runs the file in one transaction, as migration tools do, unless it has its own or cannot be in one."""
         statements = list(split(file.text))
         for statement in statements:
-            if statement.words[:1] == ["\\"] or (statement.words[:1] == ["COPY"] and "STDIN" in statement.words):
+            if statement.words[:1] == ["\\"]:
                 raise file.failure(statement.offset, "only psql can run this, so give --run 'psql -f FILE'")
         self.only_upkeep &= not re.search(r"\b(TRUNCATE|LOGGED)\b", file.text, re.IGNORECASE)
         own_transactions = any(word in _TRANSACTION_CONTROL for each in statements for word in each.words[:1])
@@ -120,8 +124,13 @@ class PostgresScratch(Scratch, PostgresSource):
             try:
                 connection.execute("SET client_encoding = 'UTF8'")
                 connection.autocommit = not wrapped
-                for offset, text, _ in statements:  # noqa: B007 - an error names the offset
-                    connection.execute(text.encode())
+                for statement in statements:
+                    offset = statement.offset
+                    if statement.rows is None:
+                        connection.execute(statement.text.encode())
+                    else:
+                        with connection.cursor().copy(statement.text.encode()) as copy:
+                            copy.write(statement.rows.encode())
                 if wrapped:
                     connection.commit()
             except psycopg.Error as error:
