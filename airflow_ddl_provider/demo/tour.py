@@ -41,6 +41,7 @@ def tour(workspace: Workspace, console: Console) -> None:
     guide.say("command", ["airflow-ddl approve shop main.payments"], "cyan")
     guide.hook.approve("main.payments")
     guide.run_dag()
+    guide.foretell(shop.NEEDS_RELOADS)
     guide.conclude()
 
 
@@ -67,6 +68,18 @@ class _Guide:
         self.heading(migration.title)
         self.say("source", migration.statements, "cyan")
         self.workspace.sql(migration.script)
+
+    def foretell(self, migration: shop.Migration) -> None:
+        self.heading("The next migration is tried on an empty scratch database, before it ships")
+        self.workspace.make_scratch()
+        (file := self.workspace.folder / "next.sql").write_text(migration.script)
+        self.say("next.sql", migration.statements, "cyan")
+        self.say("command", ["airflow-ddl impact shop --scratch demo_scratch --sql next.sql"], "cyan")
+        tables = self.hook.impact("demo_scratch", [str(file)]).tables
+        if not (tables and all(table.disruptive for table in tables)):
+            raise Problem("The demo expected this migration to stop its tables.")
+        lines = [f"{t.plan.table}: {t.plan.action}. {t.plan.cause}" for t in tables]
+        self.say("impact", lines, "yellow")
 
     def run_dag(self, waiting: Iterable[str] = ()) -> None:
         self._show_plans(self.hook.plan())

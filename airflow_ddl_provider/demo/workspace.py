@@ -22,6 +22,7 @@ class Workspace:
     def __init__(self, folder: Path) -> None:
         self.folder = Path(os.path.expanduser(folder)).resolve()
         self.shop = self.folder / "shop.db"
+        self.scratch = self.folder / "scratch.db"
         self.log = self.folder / "airflow.log"
         self.dag_file = self.folder / "dags" / "shop.py"
 
@@ -50,7 +51,15 @@ class Workspace:
             "host": f"sqlite:///{self.folder / 'catalog.db'}",
             "extra": {"type": "sql", "warehouse": f"file://{self.folder / 'lake'}"},
         }
-        return {"demo_shop": json.dumps({"conn_type": "sqlite", "host": str(self.shop)}), "demo_lake": json.dumps(lake)}
+        files = {"demo_shop": self.shop, "demo_scratch": self.scratch}
+        connections = {conn_id: {"conn_type": "sqlite", "host": str(path)} for conn_id, path in files.items()}
+        return {conn_id: json.dumps(fields) for conn_id, fields in {**connections, "demo_lake": lake}.items()}
+
+    def make_scratch(self) -> None:
+        """Gives the scratch database the shop's present schema, and no rows."""
+        with closing(sqlite3.connect(self.shop)) as shop, closing(sqlite3.connect(self.scratch)) as scratch:
+            for (statement,) in shop.execute("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL"):
+                scratch.execute(statement)
 
     def sql(self, script: str) -> None:
         with closing(sqlite3.connect(self.shop, timeout=60)) as connection:

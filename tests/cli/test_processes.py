@@ -99,6 +99,7 @@ def test_the_demo_runs_the_dag_and_leaves_nothing_behind(tmp_path):
     assert done.stderr == "" and len(done.stdout.splitlines()) < 80
     assert done.stdout.count("rows are equal") == 6
     assert "main.payments is awaiting_approval" in done.stdout
+    assert "main.invoices: error. The policy forbids" in done.stdout
     assert re.search(r"shop\.customers +active +90 +id, email, full_name, fax\b", done.stdout)
     assert [*home.iterdir(), *temporary.iterdir()] == []
 
