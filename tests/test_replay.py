@@ -59,8 +59,9 @@ def test_a_table_that_is_not_active_is_a_fault(make_world, files):
 @pytest.mark.slow
 def test_the_command_replays_into_iceberg_and_postgres(make_world, files):
     make_world()  # Skips where there is no PostgreSQL.
-    command = [sys.executable, "-m", "tools.replay", files[0].parent, "--rows", "4"]
+    command = [sys.executable, "-m", "tools.replay", files[0].parent, "--rows", "4", "--impact"]
     result = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     for line in ("files: 4", "cycles: 8", "iceberg: 3 active", "postgres: 3 active", "faults: 0"):
         assert line in result.stdout
+    assert result.stdout.count("4 of 4 files foretold; 0 of") == 4, result.stdout

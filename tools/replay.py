@@ -5,7 +5,8 @@ Run it from the project's root:
     .venv/bin/python -m tools.replay FOLDER --rows 4
 
 The files are applied with psql in the order of their names. It ends with status 1 at the first cycle after which
-a table is not active and equal to its source.
+a table is not active and equal to its source. With --impact it also asks `impact` about each file, and lists where
+the next cycle did something else.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from tests.support.registry import TARGETS
 from tests.support.servers import Servers
 from tests.support.world import World
 from tools import migrations
+from tools.foretelling import Foreteller
 from tools.row_generator import RowGenerator
 
 
@@ -40,6 +42,7 @@ class Summary:
     states: dict = field(default_factory=dict)
     loads: dict = field(default_factory=dict)
     faults: list = field(default_factory=list)
+    foretold: list = field(default_factory=list)
 
     def __str__(self):
         filled = sum(map(bool, self.rows.values()))
@@ -51,17 +54,21 @@ class Summary:
             f"rows: {sum(self.rows.values())}",
             f"generated: {_counts(self.written)}",
             *(f"{target}: {_counts(states)}; {self.loads[target]} loads" for target, states in self.states.items()),
+            *self.foretold,
             *self.faults,
             f"faults: {len(self.faults)}",
         ]
         return "\n".join(lines)
 
 
-def replay(files, source, worlds, *, rows=0, seed=0, keep_going=False, progress=print):
+def replay(files, source, worlds, *, rows=0, seed=0, keep_going=False, foretellers=(), progress=print):
     """`worlds` maps a label to a World on `source`."""
     summary = Summary()
     for world in worlds.values():
         world.subscribe(tables=["*.*"])
+        if foretellers:
+            # What is wrong before the first file is not that file's doing.
+            world.sync()
     generator = RowGenerator(source.connect, seed)
     for path in files:
         started = time.monotonic()
@@ -75,13 +82,20 @@ def replay(files, source, worlds, *, rows=0, seed=0, keep_going=False, progress=
             break
         generator.write(rows - rows // 2)
         summary.files += 1
+        for foreteller in foretellers:
+            foreteller.foretell(path, emptied)
         for label, world in worlds.items():
             world.sync()
             summary.cycles += 1
             summary.faults += [f"{path.name}, into {label}: {fault}" for fault in world.faults()]
+        for foreteller in foretellers:
+            foreteller.compare(path)
         progress(f"{summary.files}/{len(files)} {path.name} ({time.monotonic() - started:.1f} s)")
         if summary.faults and not keep_going:
             break
+    for each in foretellers:
+        count = f"{each.agreed} of {summary.files} files foretold; {len(each.differences)} of {each.plans} plans differ"
+        summary.foretold += [f"{each.label}: {count}", *(f"  {line}" for line in each.differences)]
     summary.written = generator.written
     summary.notes += [f"{table} takes no generated row: {reason}" for table, reason in generator.refusals.items()]
     for table in source.tables():
@@ -99,6 +113,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--targets", nargs="*", choices=TARGETS, default=["iceberg", "postgres"])
     parser.add_argument("--keep-going", action="store_true", help="go on after a wrong cycle")
+    parser.add_argument("--impact", action="store_true", help="compare each cycle with what `impact` foretold")
     arguments = parser.parse_args()
     files = sorted(arguments.folder.glob("*.sql"))
     if not files:
@@ -112,6 +127,12 @@ def main():
         source = PostgresSource("replay", folder, servers)
         stack.callback(source.close)
         worlds = {target: stack.enter_context(World(folder, servers, source, target)) for target in arguments.targets}
+        foretellers = [
+            stack.enter_context(closing(Foreteller(world, target, folder, servers, blind)))
+            for target, world in worlds.items()
+            for blind in (False, True)
+            if arguments.impact
+        ]
         summary = replay(
             files,
             source,
@@ -119,6 +140,7 @@ def main():
             rows=arguments.rows,
             seed=arguments.seed,
             keep_going=arguments.keep_going,
+            foretellers=foretellers,
             progress=lambda line: print(line, file=sys.stderr),
         )
     print(summary)
