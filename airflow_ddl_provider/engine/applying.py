@@ -14,6 +14,7 @@ from airflow_ddl_provider.engine.planning import PlannedTable
 from airflow_ddl_provider.engine.reading import Reader
 from airflow_ddl_provider.ledger.records import RangeResult, Tally, new_id
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.model.column_patterns import catches_kept
 from airflow_ddl_provider.model.errors import ReloadNeeded, TableError
 from airflow_ddl_provider.model.layout import Role, Stamp
 from airflow_ddl_provider.model.plan import Action
@@ -172,8 +173,11 @@ def _commit_of(planned: PlannedTable, write: Write, rows: int, tally: Tally) -> 
 def _removes_excluded(planned: PlannedTable) -> bool:
     """Returns whether a column leaves because it is excluded, so that its values must leave the files too."""
     removed = planned.plan.schema_update.removed if planned.plan.schema_update else []
+    resolved = planned.tracked.resolved
     return any(
-        column.role in (Role.KEPT, Role.USER) or column.source in planned.tracked.resolved.excluded
+        column.role in (Role.KEPT, Role.USER)
+        or column.source in resolved.excluded
+        or catches_kept(resolved.excluded_patterns, column.name)
         for column in removed
     )
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from airflow_ddl_provider.model.column_patterns import catches_kept
 from airflow_ddl_provider.model.column_types import ColumnTypes
 from airflow_ddl_provider.model.drift import Change, ChangeKind, pair_columns
 from airflow_ddl_provider.model.errors import TableError
@@ -227,9 +228,10 @@ class SchemaEvolver:
         for target_column in self.before.columns:
             source = self.moved.get(target_column.source or "")
             replicated = target_column.role == Role.REPLICATED
-            if not replicated and not self._is_newly_hidden(target_column):
+            hidden = source in self.resolved.excluded if source else self._is_newly_hidden(target_column)
+            if not (replicated or hidden):
                 columns.append(target_column)
-            elif not replicated or source in self.resolved.excluded:
+            elif hidden:
                 self._note(f"column {target_column.name} is now excluded")
                 if self.externally_managed:
                     raise TableError(
@@ -258,9 +260,13 @@ class SchemaEvolver:
         if self.other is None or not (kept := self.other.layout.having(Role.KEPT)):
             return set()
         excluded = {self.table.column(id_).name for id_ in self.resolved.excluded} | self.resolved.absent
-        return {column.name for column in (*kept, *self.other.layout.key_columns)} - excluded
+        names = {column.name for column in (*kept, *self.other.layout.key_columns)} - excluded
+        return {name for name in names if not catches_kept(self.resolved.excluded_patterns, name)}
 
     def _is_newly_hidden(self, kept: TargetColumn) -> bool:
+        """Returns whether an exclusion catches a column that the source does not feed, or no longer will."""
+        if kept.role in (Role.KEPT, Role.REPLICATED) and catches_kept(self.resolved.excluded_patterns, kept.name):
+            return True
         known = self.stamp is None or kept.name in self.stamp.bindings.pinned
         return kept.name in self.resolved.absent and kept.role == Role.KEPT and not known
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from airflow_ddl_provider.model.column_patterns import catches
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import OptionBindings
 from airflow_ddl_provider.model.options import ResolvedOptions, hidden_columns
@@ -65,7 +66,8 @@ def suspects_across_tables(
     """
     guarded = {id_: {c.name for c in guarded_columns(subscription, *origin)} for id_, origin in origins.items()}
     lost = any(theirs.excluded_by or guarded[table.id] for table, theirs in vanished)
-    named = set(excluded_names(subscription, (key for each in bindings for key in each.entries)))
+    entries = excluded_names(subscription, (key for each in bindings for key in each.entries))
+    named = {c.name for table in tables.values() for c in table.columns if catches(entries, c.name)}
     named = named.union(*guarded.values())
     strayed = {
         name for id_, table in tables.items() for name in guarded.get(id_, set()) - {c.name for c in table.columns}
@@ -81,7 +83,7 @@ def suspects_across_tables(
 
 
 def excluded_names(subscription: Subscription, keys: Iterable[str]) -> dict[str, str]:
-    """Returns the column names that these keys of `overrides` exclude, each with its key."""
+    """Returns the column names and patterns that these keys of `overrides` exclude, each with its key."""
     overrides = subscription.overrides
     return {column: key for key in keys if key in overrides for column in overrides[key].exclude_columns}
 
@@ -96,9 +98,10 @@ def misspelt_exclusions(
     """Yields an error for each exclusion that matches no table, and that may have been meant for this one."""
     name = table.full_name
     for column in table.columns:
-        if column.name in unmatched_columns and column.id not in resolved.excluded:
+        key = next((key for entry, key in unmatched_columns.items() if catches([entry], column.name)), None)
+        if key and column.id not in resolved.excluded:
             yield TableError(
-                f"Its column {column.name} is excluded for {unmatched_columns[column.name]}, which matches no table.",
+                f"Its column {column.name} is excluded for {key}, which matches no table.",
                 "Correct that name in overrides, or remove the entry.",
             )
     for pattern in unmatched_patterns:

@@ -9,6 +9,7 @@ from functools import reduce
 from typing import get_args
 
 from airflow_ddl_provider.model import type_names
+from airflow_ddl_provider.model.column_patterns import catches
 from airflow_ddl_provider.model.drift import pair_columns
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import OptionBindings, Role, SyncKind, TableLayout
@@ -41,6 +42,7 @@ class ResolvedOptions:
     """Transforms, each with its column."""
     absent: frozenset[str] = frozenset()
     """Excluded names that no column of the source has now."""
+    excluded_patterns: tuple[str, ...] = ()
     sync_columns: dict[SyncKind, str] = field(default_factory=dict)
     properties: dict[str, str] = field(default_factory=dict)
     type_map: dict[str, Type] = field(default_factory=dict)
@@ -112,11 +114,13 @@ def trace(
     entries = _entries(subscription, name, bindings)
     moved = pair_columns(before, table, renames or {}) if before else {}
     by_name = {column.name: column.id for column in table.columns}
-    pinned = {}
-    for column in options_of(subscription, name, bindings).columns:
+    options, pinned = options_of(subscription, name, bindings), {}
+    for column in options.columns:
         ids = [moved[id_] for id_ in bindings.pinned.get(column, ()) if id_ in moved]
         ids += [by_name[column]] if column in by_name and by_name[column] not in ids else []
-        if ids or column in bindings.pinned:
+        if is_pattern := is_wildcard(column) and column in options.protected:
+            ids += [each.id for each in table.columns if each.id not in ids and catches([column], each.name)]
+        if ids or is_pattern or column in bindings.pinned:
             pinned[column] = tuple(ids)
     return OptionBindings(
         options=entries[0] if entries else None,
@@ -139,7 +143,7 @@ def repinned(bindings: OptionBindings, earlier: OptionBindings, renames: Mapping
 def with_kept(subscription: Subscription, bindings: OptionBindings, layout: TableLayout) -> OptionBindings:
     """Pins the exclusions that name a kept column, so that they do not count as typos."""
     kept = {column.name for column in layout.having(Role.KEPT)}
-    names = kept.intersection(options_of(subscription, "", bindings).exclude_columns)
+    names = kept.intersection(options_of(subscription, "", bindings).protected)
     return replace(bindings, pinned=dict.fromkeys(sorted(names), ()) | bindings.pinned)
 
 
@@ -170,6 +174,7 @@ def resolve(
         template=template,
         excluded=excluded,
         absent=frozenset(options.exclude_columns) - ids.keys(),
+        excluded_patterns=tuple(filter(is_wildcard, options.exclude_columns)),
         names={ids[name]: new for name, new in options.column_names.items() if name in ids},
         types={ids[name]: parse_type(text) for name, text in options.types.items() if name in ids},
         key=None if options.key is None else tuple(ids[name] for name in options.key if name in ids),

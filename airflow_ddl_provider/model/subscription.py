@@ -155,6 +155,11 @@ class TableOptions(BaseModel):
         return bool(self.exclude_columns)
 
     @property
+    def protected(self) -> tuple[str, ...]:
+        """Returns the names and patterns of the columns whose values must not reach the copy."""
+        return self.exclude_columns
+
+    @property
     def lasting(self) -> TableOptions:
         """Returns only the options that a table keeps when a rename takes it out of their pattern."""
         return self.protections.model_copy(update={kind: getattr(self, kind) for kind in get_args(SyncKind)})
@@ -165,8 +170,8 @@ class TableOptions(BaseModel):
 
     @property
     def columns(self) -> list[str]:
-        """Returns every source column that these options name."""
-        named = [*self.exclude_columns, *self.column_names, *(self.key or ()), *self.types]
+        """Returns every source column that these options name, and their patterns of columns."""
+        named = [*self.protected, *self.column_names, *(self.key or ()), *self.types]
         return list(dict.fromkeys([*named, *(column for _, column in self.partitions)]))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from airflow_ddl_provider.drivers import db2, generic, quote
+from airflow_ddl_provider.model.column_patterns import catches
 from airflow_ddl_provider.model.errors import TableError, TransientError
 from airflow_ddl_provider.model.schema import Column, ResyncReason, Table, Trait
 from airflow_ddl_provider.rows.matching import distinct
@@ -108,8 +109,8 @@ class Db2Snapshot(ScanningSnapshot, LogSnapshot):
             key = table.key_columns
             rest = f"{name_of(table)} T ORDER BY {_names(key)} FETCH FIRST {WITNESSES} ROWS ONLY"
             return [dict(zip(table.key, row, strict=True)) for row in self._keys(key, rest)]
-        hidden = {name for options in overrides for name in options.exclude_columns}
-        columns = [c for c in table.columns if c.name not in hidden and Trait.LARGE_OBJECT not in c.traits]
+        hidden = {name for options in overrides for name in options.protected}
+        columns = [c for c in table.columns if not catches(hidden, c.name) and Trait.LARGE_OBJECT not in c.traits]
         rows = list(self._select(columns, f"{name_of(table)} T {_FIRST}")) if columns else []
         return hashlib.sha256(repr(rows).encode()).hexdigest()[:16]
 
