@@ -54,6 +54,8 @@ class ChangeBatch:
     """One text column for each column of the key, in the key's order."""
     notes: Mapping[str, Sequence[Resync]] = field(default_factory=dict)
     last: bool = False
+    advice: str = ""
+    """How the log could be read at less cost to the source, for an event."""
 
 
 @dataclass(frozen=True)

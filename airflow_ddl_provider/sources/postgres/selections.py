@@ -26,14 +26,33 @@ def _operator(table: Table, column: Column, symbol: str) -> str:
     return f"OPERATOR({quote(facts_of(table)['casts'][column.id][1])}.{symbol})"
 
 
+def _text_array(keys: pa.Table, column: int) -> str:
+    texts = keys.column(column).combine_chunks()
+    items = join(['"', pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"'), '"'])
+    listed = pc.binary_join(pa.LargeListArray.from_arrays([0, len(items)], items), string(","))[0].as_py()
+    return literal("{" + listed + "}")
+
+
+def one_by_one(table: Table, keys: pa.Table, values: str) -> str:
+    """Returns a query that looks up each key by itself, so that the server searches only the key's own partition.
+
+    The UNION leaves one of two keys that are equal under the columns' collations. OFFSET keeps the join a loop.
+    """
+    columns, casts = list(enumerate(table.key_columns)), facts_of(table)["casts"]
+    own = ", ".join(f"{value_of(table, column)} AS c{n}" for n, column in columns)
+    given = ", ".join(f"unnest({_text_array(keys, n)}::text[])::{casts[column.id][0]}" for n, column in columns)
+    tests = " AND ".join(f"{value_of(table, column)} {_operator(table, column, '=')} k.c{n}" for n, column in columns)
+    return (
+        f"SELECT found.* FROM (SELECT {own} FROM {relation(table)} WHERE false UNION SELECT {given}) k, "
+        f"LATERAL (SELECT {values} FROM {relation(table)} WHERE {tests} OFFSET 0) found"
+    )
+
+
 def among(table: Table, keys: pa.Table) -> str:
     """Returns a condition for these keys. It is a semi-join, so two equal keys give their row only once."""
     arrays, tests = [], []
     for n, column in enumerate(table.key_columns):
-        texts = keys.column(n).combine_chunks()
-        items = join(['"', pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"'), '"'])
-        listed = pc.binary_join(pa.LargeListArray.from_arrays([0, len(items)], items), string(","))[0].as_py()
-        array, cast = literal("{" + listed + "}"), facts_of(table)["casts"][column.id][0]
+        array, cast = _text_array(keys, n), facts_of(table)["casts"][column.id][0]
         if len(table.key) == 1 and column.type.kind in (Kind.INTEGER, Kind.TEXT, Kind.UUID):
             # The server sorts or hashes such an array, which is much quicker than a join.
             return f"{value_of(table, column)} = ANY ({array}::{cast}[])"
