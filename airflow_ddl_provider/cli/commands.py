@@ -12,6 +12,7 @@ from rich.progress import TaskID
 
 from airflow_ddl_provider.cli import dbt, showing
 from airflow_ddl_provider.cli.finding import find, recorded
+from airflow_ddl_provider.cli.moving import move_ledger as move_ledger
 from airflow_ddl_provider.cli.terminal import Terminal, text
 from airflow_ddl_provider.engine.cycle import TableChange
 from airflow_ddl_provider.engine.loads import RangeRef

@@ -123,6 +123,11 @@ COMMANDS = (
     _command("purge", "Erase the kept columns, copies and earlier versions of tables", _TABLES, _YES),
     _command("teardown", "Release the source's log and forget the subscription; the target tables stay", _YES),
     Command(
+        "move-ledger",
+        "Move every subscription, with its states, backlogs and history, to another ledger",
+        (Option("--to", required=True, metavar="CONN_ID", help="the connection of the new ledger"), _YES, *_OUTPUT),
+    ),
+    Command(
         "demo",
         "Watch a small shop's tables follow their migrations; needs no set-up",
         (
@@ -145,7 +150,7 @@ def _execute(name: str, arguments: argparse.Namespace) -> NoReturn:
         launch(arguments.dir, arguments.port or (_DEMO_PORT if arguments.serve else None))
     from airflow_ddl_provider.cli.running import run
 
-    sys.exit(run(name, arguments))
+    sys.exit(run(name.replace("-", "_"), arguments))
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:

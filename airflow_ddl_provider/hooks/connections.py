@@ -131,17 +131,20 @@ def open_ledger(stand_in: Path | None = None) -> Ledger:
         raise SetupError(f"The ledger cannot be opened. {error.cause}", error.remedy) from None
 
 
-def ledger_endpoint() -> Endpoint:
+def ledger_endpoint(any_executor: bool = False) -> Endpoint:
+    """Returns the configured ledger. The default one is refused where tasks run elsewhere, unless `any_executor`."""
     if conn_id := _option("ledger_conn_id"):
         return endpoint(conn_id)
     executors = conf.get("core", "executor", fallback="LocalExecutor") or ""
     # Inside a Kubernetes worker's pod the executor reads as LocalExecutor.
-    if "AIRFLOW_IS_K8S_EXECUTOR_POD" in os.environ or not all(
+    remote = "AIRFLOW_IS_K8S_EXECUTOR_POD" in os.environ or not all(
         executor.strip().endswith("LocalExecutor") for executor in executors.replace(";", ",").split(",")
-    ):
+    )
+    if remote and not any_executor:
         raise SetupError(
             "The default ledger is a file on one machine, and this Airflow's executor runs tasks on others.",
-            f"Set [{SECTION}] ledger_conn_id to a connection to a database that every worker reaches.",
+            f"Set [{SECTION}] ledger_conn_id to a connection to a database that every worker reaches. "
+            "If cycles have run with the default ledger, first run airflow-ddl move-ledger on its machine.",
         )
     home = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser()
     home.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from airflow_ddl_provider.drivers import Endpoint, sqlite
 from airflow_ddl_provider.ledger.tables import HEAD, VERSION_TABLE
-from airflow_ddl_provider.model.errors import SetupError, TransientError
+from airflow_ddl_provider.model.errors import Busy, SetupError, TransientError
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 
 
@@ -24,6 +24,16 @@ class Database(ABC):
     @abstractmethod
     def lock(self, name: str, wait: float) -> AbstractContextManager[None]:
         """Raises TimeoutError if someone else holds it for longer than `wait` seconds."""
+
+    @contextmanager
+    def locked(self, name: str, wait: float, busy: Busy) -> Iterator[None]:
+        """Holds a lock, or raises `busy` if someone else has it for longer than `wait` seconds."""
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(self.lock(name, wait))
+            except TimeoutError:
+                raise busy from None
+            yield
 
     def is_transient(self, error: sa.exc.DBAPIError) -> bool:
         return isinstance(error, sa.exc.OperationalError)

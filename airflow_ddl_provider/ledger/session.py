@@ -13,6 +13,7 @@ from typing import TypeVar
 import pyarrow as pa
 import sqlalchemy as sa
 
+from airflow_ddl_provider.ledger import fence
 from airflow_ddl_provider.ledger import tables as t
 from airflow_ddl_provider.ledger.database import Database
 from airflow_ddl_provider.ledger.records import (
@@ -61,8 +62,8 @@ class LedgerSession:
         self.backlog: dict[str, list[Batch]] = defaultdict(list)
         subscription = t.subscriptions.c.name == name
         with database.transaction() as connection:
-            if leased and not connection.execute(self._update_header().values(holder=self._holder)).rowcount:
-                connection.execute(t.subscriptions.insert().values(name=name, holder=self._holder, header="{}"))
+            if leased:
+                self._take_over(connection)
             header = connection.scalar(sa.select(t.subscriptions.c.header).where(subscription))
             self.header = from_json(SubscriptionHeader, header or "{}")
             records = self._select(t.records, "record")
@@ -74,6 +75,13 @@ class LedgerSession:
             for uid, number, resync_reason, detail, keys in connection.execute(batches):
                 self.backlog[uid].append(Batch(number, resync_reason and ResyncReason(resync_reason), detail, keys))
         self._stored = set(self.records)
+
+    def _take_over(self, connection: sa.Connection) -> None:
+        here = self._update_header().where(~t.subscriptions.c.holder.startswith(fence.ARRIVING))
+        known = connection.execute(here.values(holder=self._holder)).rowcount
+        fence.require_writable(connection, self.name)
+        if not known:
+            connection.execute(t.subscriptions.insert().values(name=self.name, holder=self._holder, header="{}"))
 
     def _select(self, table: sa.Table, *columns: str) -> sa.Select:
         return sa.select(*(table.c[name] for name in columns)).where(table.c.subscription == self.name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
@@ -12,13 +12,13 @@ from typing import Literal, NamedTuple
 import sqlalchemy as sa
 
 from airflow_ddl_provider.drivers import Endpoint
+from airflow_ddl_provider.ledger import fence, waiting
 from airflow_ddl_provider.ledger import tables as t
-from airflow_ddl_provider.ledger import waiting
 from airflow_ddl_provider.ledger.database import open_database
 from airflow_ddl_provider.ledger.records import RangeResult, Request, Sample, SubscriptionHeader, TableRecord, Version
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model.codec import from_json, to_json
-from airflow_ddl_provider.model.errors import Busy
+from airflow_ddl_provider.model.errors import Busy, Problem
 from airflow_ddl_provider.model.health import Health
 from airflow_ddl_provider.model.states import Event, TableStatus, now
 from airflow_ddl_provider.model.subscription import Subscription
@@ -39,18 +39,16 @@ def _moment(seconds: float | None) -> datetime | None:
 class Ledger:
     def __init__(self, endpoint: Endpoint, migrate: bool = True) -> None:
         self.database = open_database(endpoint, migrate)
+        if migrate:
+            try:
+                with self.database.transaction() as connection:
+                    fence.require_current(connection)
+            except Problem:
+                self.close()
+                raise
 
     def close(self) -> None:
         self.database.engine.dispose()
-
-    @contextmanager
-    def _lock(self, name: str, wait: float, busy: Busy) -> Iterator[None]:
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(self.database.lock(name, wait))
-            except TimeoutError:
-                raise busy from None
-            yield
 
     @contextmanager
     def lease(self, subscription: str, wait: float) -> Iterator[LedgerSession]:
@@ -59,13 +57,17 @@ class Ledger:
             f"Another cycle of subscription {subscription} is still running after {wait:g} s.",
             "Try again when it has ended, or raise [ddl_provider] lease_wait_seconds.",
         )
-        with self._lock(subscription, wait, busy):
+        with self.database.locked(subscription, wait, busy):
             yield LedgerSession(self.database, subscription, leased=True)
 
-    def turn(self, subscription: str, news: Literal["assets", "notices"]) -> AbstractContextManager[None]:
+    @contextmanager
+    def turn(self, subscription: str, news: Literal["assets", "notices"]) -> Iterator[None]:
         """Lets one task at a time send assets or notices, because they are marked as sent only afterwards."""
         busy = Busy(f"Another task is still sending the {news} of subscription {subscription}.")
-        return self._lock(f"{subscription}.{news}", TURN_WAIT_SECONDS, busy)
+        with self.database.locked(f"{subscription}.{news}", TURN_WAIT_SECONDS, busy):
+            with self.database.transaction() as connection:
+                fence.require_writable(connection, subscription)
+            yield
 
     def preview(self, subscription: str, uids: Collection[str] | None = None) -> LedgerSession:
         """Returns a session that is never written back. It may lack tables not in `uids`."""
@@ -195,6 +197,7 @@ class Ledger:
         if rows := [{"subscription": subscription, "request": to_json(request)} for request in requests]:
             with self.database.transaction() as connection:
                 connection.execute(t.requests.insert(), rows)
+                fence.require_writable(connection, subscription)
 
     def queued(self, subscription: str) -> list[Request]:
         """Returns the requests that no holder of the lease has taken up yet, oldest first."""
@@ -216,4 +219,5 @@ class Ledger:
                 .where(t.ranges.c.load_id == load_id, t.ranges.c.number == number, t.ranges.c.done_at.is_(None))
                 .values(result=to_json(result), done_at=None if result.receipt is None else time.time())
             )
+            fence.require_current(connection, lock=True)
             return updated.rowcount == 1

@@ -5,13 +5,22 @@ from __future__ import annotations
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import LONGBLOB, LONGTEXT
 
-HEAD = "0002"
+HEAD = "0003"
 VERSION_TABLE = "_ddl_ledger_version"
 
 metadata = sa.MetaData()
 _Id = sa.BigInteger().with_variant(sa.Integer, "sqlite")
 _Json = sa.Text().with_variant(LONGTEXT(), "mysql")
 _Blob = sa.LargeBinary().with_variant(LONGBLOB(), "mysql")
+
+# One row. A move sets the successor's connection when it begins, and the successor's id when it cannot be undone.
+ledger = sa.Table(
+    "_ddl_ledger",
+    metadata,
+    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("successor_conn_id", sa.Text),
+    sa.Column("successor_id", sa.String(32)),
+)
 
 subscriptions = sa.Table(
     "_ddl_subscriptions",

@@ -1,6 +1,7 @@
 """The DAGs under a real scheduler, API server and triggerer."""
 
 import json
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -134,6 +135,27 @@ def test_owed_loads_get_one_run_at_a_time_and_another_after_a_failure(airflow, p
         assert len(airflow.runs(reload)) == runs
     airflow.pause(reload)
     assert f"{reload} is paused. Unpause it." in airflow.run(sync).describe()
+
+
+def test_a_load_that_waits_for_its_window_starts_no_run_until_a_person_asks(airflow, pg, deploy):
+    create_big(pg)
+    opens = datetime.now(UTC) + timedelta(hours=5)
+    pg.subscribe(load_window=f"{opens:%H}:00-{opens:%H}:30 UTC")
+    deploy("""
+        with DAG(f"{sub.name}_sync"):
+            (
+                SyncOperator(task_id="sync_changes", subscription=sub)
+                >> StartLoadsOperator(task_id="start_loads", subscription=sub)
+                >> CheckHealthOperator(task_id="check_health", subscription=sub)
+            )
+        with DAG(f"{sub.name}_reload", is_paused_upon_creation=False):
+            ReloadOperator(task_id="reload", subscription=sub, tables="public.big")
+    """)
+    green(airflow.trigger(f"{pg.name}_sync"))
+    assert "waits for the load window" in pg.reason("big")
+    assert airflow.runs(f"{pg.name}_reload") == []
+    green(airflow.trigger(f"{pg.name}_reload"))
+    pg.assert_equal()
 
 
 def test_a_downstream_dag_starts_only_for_a_changed_table_while_another_is_in_error(airflow, pg, deploy):

@@ -7,7 +7,7 @@ from airflow_ddl_provider.cli.definition import COMMANDS
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "cli.md").read_text()
 SECTION = MANUAL.partition("## Commands")[2].partition("\n## ")[0]
-USAGES = dict(re.findall(r"^\| `(\w+)([^`]*)` \|", SECTION.partition("also takes")[0], re.M))
+USAGES = dict(re.findall(r"^\| `(\w[\w-]*)([^`]*)` \|", SECTION.partition("also takes")[0], re.M))
 COMMON = set(re.findall(r"^\| `(-[^`]+)` \|", SECTION, re.M))
 
 

@@ -19,6 +19,7 @@ compat-postgres: .venv/.all servers $(COMPAT)/servers/.done
 		tests/compat/test_postgres.py tests/contract tests/policy/test_dependents.py tests/test_types.py \
 		tests/test_scenarios.py tests/cli/test_impact.py
 	DDL_TEST_POSTGRES=$(POSTGRES_18) $(PYTEST) tests/policy/test_views.py
+	DDL_TEST_POSTGRES=$(POSTGRES_18) $(PYTEST) tests/compat/test_failover.py
 	DDL_TEST_TIMESCALE=$(POSTGRES_18) $(PYTEST) tests/compat/test_timescale.py
 
 compat-iceberg: .venv/.all servers $(COMPAT)/java/.done

@@ -1,7 +1,9 @@
 """A real PostgreSQL 17 or later that is killed, and its standby promoted."""
 
 import time
+from contextlib import ExitStack
 
+import psycopg
 import pytest
 
 from airflow_ddl_provider.ledger.records import Verb
@@ -92,6 +94,28 @@ def test_a_copied_transaction_that_the_standby_lost_is_undone(world, how):
     world.settle()
     [event] = general_events(world)
     assert (event.kind, "lacks the end of the log" in event.message) == ("log_lost", True)
+
+
+@pytest.mark.parametrize("slot_is_behind", [True, False])
+def test_without_the_history_only_the_marker_proves_a_failover_safe(world, slot_is_behind):
+    standby = with_synced_slot(world, hold_back=True)
+    if slot_is_behind:
+        standby.set(sync_replication_slots="off")
+        standby.wait_for("SELECT count(*) = 0 FROM pg_stat_activity WHERE backend_type = 'slotsync worker'")
+        world.settle("UPDATE small SET n = 5")
+    else:
+        [confirmed] = world.source.slots().values()
+        standby.wait_for("SELECT confirmed_flush_lsn - '0/0' = %s FROM pg_replication_slots", confirmed)
+    world.source.server.stop()
+    promote(world, standby)
+    # With every sender taken, the server refuses our replication connection.
+    with ExitStack() as stack:
+        with pytest.raises(psycopg.OperationalError, match="max_wal_senders"):
+            while True:
+                stack.enter_context(standby.connect(replication="database"))
+        world.sync()
+    world.assert_equal()
+    assert [event.kind for event in general_events(world)] == ["failover" if slot_is_behind else "log_lost"]
 
 
 def test_a_load_goes_on_unless_a_range_holds_a_lost_transaction(world):

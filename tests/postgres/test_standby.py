@@ -1,6 +1,7 @@
 """Loads and verify from a real streaming standby."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -108,6 +109,23 @@ def test_a_read_gives_way_to_replay_and_survives_a_conflict(world, standby, monk
     assert world.states()["public.small"] == "loading"
     assert "The standby replica cannot be used" in world.reason("small")
     standby.start()
+    world.settle()
+
+
+def test_no_range_shows_a_commit_that_still_waits_at_the_primary(world, standby, monkeypatch):
+    world.hook.sync(run_loads=False)
+    primary = world.source.server
+    primary.set(synchronous_standby_names="absent")
+    with ThreadPoolExecutor(1) as pool, world.source.connect() as writer:
+        pool.submit(writer.execute, "UPDATE big SET n = 1")
+        try:
+            standby.wait_for("SELECT min(n) = 1 FROM big", database=world.source.database)
+            with monkeypatch.context() as patch:
+                patch.setattr(reading, "WAIT_SECONDS", 0.2)
+                world.sync()
+            assert "shows a commit that still waits at the primary" in world.reason("big")
+        finally:
+            primary.set(synchronous_standby_names="")
     world.settle()
 
 
