@@ -49,7 +49,7 @@ def _verdict(result: Impact) -> str:
         "database, and had not run there before."
     )
     if not result.tables:
-        return "The migration changes no copy." if result.catalog_changed else unchanged
+        return "No table needs more than its changed rows." if result.catalog_changed else unchanged
     disrupted = sum(table.disruptive for table in result.tables)
     verdict = f"{counted(len(result.tables), 'table')} affected; {disrupted or 'none'} would be reloaded, stop or wait."
     return verdict if result.catalog_changed else f"{verdict} {unchanged}"

@@ -18,6 +18,7 @@ from airflow_ddl_provider.model.options import options_of
 from airflow_ddl_provider.model.plan import Action, TablePlan
 from airflow_ddl_provider.model.schema import ResyncReason, Table
 from airflow_ddl_provider.model.states import SYSTEM, Hold, State
+from airflow_ddl_provider.model.sync_columns import loses_values
 from airflow_ddl_provider.model.types import BYTES, TEXT, Kind
 from airflow_ddl_provider.sources.scratch import Scratch
 from airflow_ddl_provider.targets.stand_in import StandIn
@@ -225,6 +226,8 @@ class _Rehearsal:
             for column in (c for c in now.columns if c.id not in was):
                 if twins := [old.name for old in gone if old.type == column.type]:
                     yield f"If column {column.name} gets the values of {' or '.join(twins)}, that counts as a rename."
+        if plan.schema_update and plan.schema_update.after.soft_deletes and loses_values(plan.schema_update):
+            yield "If the change cannot carry the values of its deleted rows, they are kept in a column or a copy."
         for copy in plan.schema_update.after.replicated if plan.schema_update else ():
             column = now.column(copy.source or "")
             fresh = column.id not in was or was[column.id].type != column.type

@@ -115,7 +115,7 @@ DROP TABLE reviews;
 def test_postgres_is_foretold_with_what_production_remembers(make_world, scratch, migration, cli):
     world = make_world(target="postgres")
     overrides = {
-        "public.users": TableOptions(exclude_columns=["password"]),
+        "public.users": TableOptions(exclude_columns=["password"], synced_at="_at", deleted_at="_gone"),
         "public.payments": TableOptions(policy=Policy(mode="on_demand")),
         "public.big": TableOptions(policy=Policy(auto_reload_max_rows=2)),
     }
@@ -157,7 +157,7 @@ def test_postgres_is_foretold_with_what_production_remembers(make_world, scratch
 def test_a_plain_postgres_will_do_with_nothing_of_production(scratch, migration, in_ci, cli, tmp_path):
     plain = scratch.stack.enter_context(Servers(postgres={"wal_level": "replica"}))
     database = scratch(PostgresDatabase, SHOP + "CREATE UNLOGGED TABLE cache (id int);", plain)
-    subscription = in_ci("public.*", "publication='ours'")
+    subscription = in_ci("public.*", "publication='ours', overrides={'*.orders': TableOptions(deleted_at='gone')}")
 
     def impact(text, *more, target="iceberg"):
         arguments = ["--scratch", "scratch", "--sql", migration(text), "--target-type", target]
@@ -181,7 +181,12 @@ def test_a_plain_postgres_will_do_with_nothing_of_production(scratch, migration,
     assert "auto_reload_max_rows (100,000,000)" in items["big"]["uncertain"][0]
     assert "publication ours" in items["old"]["uncertain"][0]
 
-    assert "The migration changes no copy." in impact("CREATE INDEX ON big (price); VACUUM FULL big").out
+    text = "ALTER TABLE orders ALTER note TYPE int USING 0, ADD price numeric; ALTER TABLE users ALTER id TYPE bigint"
+    doubts = {name: " ".join(item["uncertain"]) for name, item in by_table(impact(text, "--json")).items()}
+    assert "its deleted rows" in doubts["orders"] and "of column price may not hold" in doubts["orders"]
+    assert "column note" not in doubts["orders"] and "key or replica identity" in doubts["users"]
+
+    assert "No table needs more than its changed rows." in impact("CREATE INDEX ON big (price); VACUUM FULL big").out
     [hidden] = impact("TRUNCATE big; VACUUM big", "--json").data
     assert hidden["action"] == "none" and "one for TRUNCATE" in hidden["uncertain"][0]
     unchanged = impact("UPDATE big SET price = 1", "--json")
