@@ -1,6 +1,6 @@
 from collections import Counter
 
-COUNTED = ("cycles", "DDL", "DML", "kills")
+COUNTED = ("cycles", "with sync", "DDL", "DML", "kills")
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -14,6 +14,6 @@ def pytest_terminal_summary(terminalreporter):
         return
     width = max(map(len, tallies))
     terminalreporter.section("random histories")
-    terminalreporter.write_line(" " * width + "".join(f"{what:>9}" for what in COUNTED))
+    terminalreporter.write_line(" " * width + "".join(f"{what:>11}" for what in COUNTED))
     for name, tally in [*sorted(tallies.items()), ("total", sum(tallies.values(), Counter()))]:
-        terminalreporter.write_line(name.ljust(width) + "".join(f"{tally[what]:>9,}" for what in COUNTED))
+        terminalreporter.write_line(name.ljust(width) + "".join(f"{tally[what]:>11,}" for what in COUNTED))

@@ -1,5 +1,6 @@
 """Random rows, migrations, policies, pauses, reloads and kills. After every cycle each table is active and equal, or
-in the state that its policy says. `make soak` runs it SOAK times as long.
+in the state that its policy says. Some histories have sync columns, which the oracle judges too. `make soak` runs it
+SOAK times as long.
 """
 
 import os
@@ -17,9 +18,9 @@ from hypothesis import HealthCheck, Phase, note, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from airflow_ddl_provider import Policy
+from airflow_ddl_provider import Policy, TableOptions
 from tests.promises import workers
-from tests.promises.histories import HISTORIES
+from tests.promises.histories import HISTORIES, quote
 from tests.support.files import PostgresFiles, SqliteFiles
 from tests.support.ibm.stand_ins import CapturedSource, StandInTarget
 from tests.support.registry import SOURCES, TARGETS, USUAL_TARGETS
@@ -57,23 +58,51 @@ POLICIES = [
     (Policy.data_gate(), {"error": "reload"}),
 ]
 
+#: A history with sync columns begins with the first of these, and now and then takes another.
+SYNC_COLUMNS = [
+    {"synced_at": "_at", "deleted_at": "_gone_at", "deleted_flag": "_gone"},
+    {"synced_at": "_at", "deleted_at": "_gone_at"},
+    {"synced_at": "Loaded At", "deleted_flag": "_gone"},
+    {"deleted_at": "gone_since"},
+    {"synced_at": "_at"},
+]
+#: Hypothesis begins with the plainest history. These pairs have sync columns in the next, and the others in that one.
+SYNC_PAIRS = [
+    *product(["postgres"], ["iceberg", "postgres", "mysql", "db2_stand_in"]),
+    *product(["sqlite"], ["sqlite", "sqlite_files"]),
+]
+#: The sources whose keys the oracle knows.
+KEYED_SOURCES = ("postgres", "sqlite", "mysql")
+
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, world, source_kind, tally):
+    def __init__(self, world, source_kind, target_kind, tally):
         super().__init__()
-        self.world, self.source_kind, self.tally = world, source_kind, tally
+        self.world, self.source_kind, self.target_kind, self.tally = world, source_kind, target_kind, tally
 
     @initialize(number=st.integers(0, 2**32))
     def begin(self, number):
         self.chance = random.Random(number)
         self.history = HISTORIES[self.source_kind](self.world.source, self.chance)
-        policy, self.ways_on = self.chance.choice(POLICIES)
-        note(repr(policy))
-        self.world.subscribe(policy=policy)
+        self.policy, self.ways_on = self.chance.choice(POLICIES)
+        self.sync_columns = self._sync_columns(number)
+        self.subscribe(self.sync_columns[0] if self.sync_columns else {})
         self.world.configure(range_megabytes=self.chance.choice([128, 0.004]))
         self.world.sql("CREATE TABLE steady (id int PRIMARY KEY)")
         self.execute([self.history.create] * 3 + [self.history.dml] * 8)
         self.cycle()
+
+    def _sync_columns(self, number):
+        chosen = number % 2 if SOAK > 1 else bool(number) == ((self.source_kind, self.target_kind) in SYNC_PAIRS)
+        if not chosen or self.source_kind not in KEYED_SOURCES:
+            return []
+        # SQL files cannot be read back, so they take no soft deletes.
+        return SYNC_COLUMNS[-1:] if self.target_kind.endswith("_files") else SYNC_COLUMNS
+
+    def subscribe(self, options):
+        note(f"{self.policy!r}, {options}")
+        self.options = options
+        self.world.subscribe(policy=self.policy, overrides={"*": TableOptions(**options)} if options else {})
 
     def execute(self, makers):
         for make in makers:
@@ -90,6 +119,8 @@ class Machine(RuleBasedStateMachine):
             self.tally[kind] += 1
 
     def write(self):
+        if self.sync_columns and self.chance.random() < 0.15:
+            self.subscribe(self.chance.choice(self.sync_columns))
         self.execute(self.chance.choices([self.history.dml, self.history.ddl], k=self.chance.randint(1, 7)))
 
     def active(self):
@@ -137,6 +168,7 @@ class Machine(RuleBasedStateMachine):
             note("sync")
             world.sync()
             self.tally["cycles"] += 1
+            self.tally["with sync"] += bool(self.options)
             present = {table for table in world.subscribed() if world.source.describe(table)}
             states = {table: state for table, state in world.states().items() if table in present}
             if active := [table for table, state in states.items() if state == "active"]:
@@ -146,8 +178,10 @@ class Machine(RuleBasedStateMachine):
             if not held:
                 return
             for table, state in held.items():
+                if state == "error" and self.options and "no key" in world.reason(table):
+                    self.execute([partial("DROP TABLE {}".format, quote(table.partition(".")[2]))])
                 # It may wait for the name of a table that the policy holds back.
-                if state != "load_pending":
+                elif state != "load_pending":
                     assert state in self.ways_on, f"{table} is {state}: {world.reason(table)}"
                     getattr(world.hook, self.ways_on[state])([table])
         raise AssertionError({table: world.reason(table) for table in held})
@@ -168,7 +202,7 @@ def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, r
     def machine():
         folder = tmp_path / str(next(folders))
         folder.mkdir()
-        return Machine(World(folder, servers, source=source_kind, target=target_kind), source_kind, tally)
+        return Machine(World(folder, servers, source=source_kind, target=target_kind), source_kind, target_kind, tally)
 
     length = settings(
         max_examples=2 * SOAK,
@@ -183,6 +217,6 @@ def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, r
     finally:
         record_property("pair", f"{source_kind} into {target_kind}")
         record_property("tally", dict(tally))
-    assert tally["cycles"]
+    assert tally["cycles"] and (tally["with sync"] or source_kind not in KEYED_SOURCES)
     for kind in ("DML", "DDL"):
         assert tally[kind] > tally[f"refused {kind}"], f"the source refused too many statements: {tally}"

@@ -21,9 +21,10 @@ class Oracle:
         self._target = target
         self._seen = set()
         self._last_right = {}
+        self._names = {}
         #: The tables that a cycle may have written since their last check, and those whose source then changed again.
         self._cycled, self._changed_again = set(), set()
-        #: The last right version of each copy that has sync columns, by the identity of its source table.
+        #: The last right version of each copy that has sync columns, by the name of its source table.
         self._versions = {}
 
     def cycle_runs(self):
@@ -47,7 +48,7 @@ class Oracle:
     def columns_may_be_replaced(self, statements):
         """Notes which names prove nothing any more, in the tables whose columns have no ids."""
         for table, version in self._versions.items():
-            if not isinstance(table, int) and re.search(rf"\b{re.escape(table.rpartition('.')[2])}\b", statements):
+            if not isinstance(version.id, int) and re.search(rf"\b{re.escape(table.rpartition('.')[2])}\b", statements):
                 words = re.findall(r'"([^"]+)"|(\w+)', statements)
                 version.reshuffled |= {(quoted or bare).casefold() for quoted, bare in words}
 
@@ -62,7 +63,7 @@ class Oracle:
     def tables_may_be_replaced(self):
         """Forgets the copies of tables that have no id, since the same name may then be another table's."""
         self._last_right = {table: copy for table, copy in self._last_right.items() if isinstance(table, int)}
-        self._versions = {table: copy for table, copy in self._versions.items() if isinstance(table, int)}
+        self._versions = {table: copy for table, copy in self._versions.items() if isinstance(copy.id, int)}
 
     def faults(
         self,
@@ -115,7 +116,8 @@ class Oracle:
             return [] if glance else faults
         keyless, key = key == (), key or self._source.primary_key(table)
         version = Version(
-            copy,
+            table,
+            columns[0].identity[0],
             {name: column.identity for name, (column, _) in wanted.items()},
             {name: column.type for name, column in every.items()},
             sync,
@@ -123,7 +125,7 @@ class Oracle:
             named,
             asides,
         )
-        if (faults := self._sync_faults(columns[0].identity[0], version, keeps, glance)) or glance:
+        if (faults := self._sync_faults(version, keeps, glance)) or glance:
             return faults
         contents = CopyContents(
             {name: wanted[name][0].identity if name in wanted else None for name in held},
@@ -132,32 +134,29 @@ class Oracle:
             ),
             rows,
         )
-        return self._kept_faults(columns[0].identity[0], contents) if keeps else []
+        return self._kept_faults(table, columns[0].identity[0], contents) if keeps else []
 
-    def _sync_faults(self, table_id, now, keeps, glance):
+    def _sync_faults(self, now, keeps, glance):
         if not now.sync:
-            self._versions.pop(table_id, None)
+            self._versions.pop(now.table, None)
             return []
-        owner = table_id if table_id in self._versions else self._dropped_owner(now.copy)
-        before = self._versions.get(owner)
-        if glance and (before is None or (before.types, before.rows) == (now.types, now.rows)):
+        # A copy stays with its name if another table takes that, and else follows its table to a new name.
+        moved = (old for old in self._versions.values() if old.id == now.id and self._is_vacated(old.table))
+        before = self._versions.get(now.table) or next(moved, None)
+        if glance and (before is None or (before.table, before.types, before.rows) == (now.table, now.types, now.rows)):
             return []
         if faults := mark_faults(now) or (Step(before, now, keeps).faults() if before else []):
             return [f"sync columns: {fault}" for fault in faults[:EXAMPLES]]
-        self._versions.pop(owner, None)
-        self._versions[table_id] = now
+        self._versions.pop(before and before.table, None)
+        self._versions[now.table] = now
         return []
 
-    def _dropped_owner(self, copy):
-        """Returns the table that last had this copy, if it is gone from the source. A new one then takes the copy."""
-        owners = [table for table, version in self._versions.items() if version.copy == copy]
-        if not owners:
-            return None
-        present = {column.identity[0] for table in self._source.tables() for column in self._source.describe(table)}
-        return None if owners[-1] in present else owners[-1]
+    def _is_vacated(self, table):
+        return table not in self._source.tables()
 
-    def _kept_faults(self, table_id, contents):
-        if before := self._last_right.get(table_id):
+    def _kept_faults(self, table, table_id, contents):
+        name, self._names[table_id] = self._names.get(table_id, table), table
+        if (before := self._last_right.get(table_id)) and (name == table or self._is_vacated(name)):
             one_change = table_id not in self._changed_again
             if faults := kept_faults(before, contents, one_change=one_change):
                 return faults
@@ -183,6 +182,9 @@ class Oracle:
             for name, column in self._seen
             if (name == table or column.identity[0] in owners) and column.identity not in present
         }
+        # A table that has had this name meanwhile lacked the columns of the others, so the copy kept them.
+        if len({column.identity[0] for name, column in self._seen if name == table}) > 1:
+            dropped |= {column.name for name, column in self._seen if name == table}
         for column in extra:
             if column.name not in dropped and not SET_ASIDE.fullmatch(column.name):
                 yield f"column {column.name} is in the copy, and was not dropped at the source"

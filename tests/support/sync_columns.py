@@ -15,7 +15,9 @@ KINDS = ("synced_at", "deleted_at", "deleted_flag")
 class Version:
     """What a copy held when its live rows were the source's."""
 
-    copy: str
+    table: str
+    #: The source table's identity.
+    id: object
     #: The name of each column that the source feeds, with the identity of that column.
     sources: dict
     #: Each column's type in the copy.
@@ -71,10 +73,9 @@ class Step:
     def __init__(self, before, now, keeps):
         self.before, self.now, self.keeps = before, now, keeps
         names = {identity: name for name, identity in before.sources.items()}
-        same_table = {table for table, _ in names} == {table for table, _ in now.sources.values()}
         #: Each column's name in the version before, if it was there.
         self.was = {
-            name: names.get(identity) if same_table else name if name in before.sources else None
+            name: names.get(identity) if before.id == now.id else name if name in before.sources else None
             for name, identity in now.sources.items()
         }
         earlier = before.earlier_names | before.sources
