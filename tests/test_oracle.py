@@ -2,6 +2,7 @@
 
 import pytest
 
+from airflow_ddl_provider import TableOptions
 from tests.support.oracle import Oracle
 
 pytestmark = pytest.mark.parametrize("target_kind", ["postgres"])
@@ -83,3 +84,27 @@ def test_the_old_name_of_a_renamed_column_may_not_stay(world, oracle):
     world.sql("ALTER TABLE t RENAME s TO word")
     world.target.sql("ALTER TABLE t ADD word text; UPDATE t SET word = s")
     assert oracle.faults("public.t", "public.t") == ["column s is in the copy, and was not dropped at the source"]
+
+
+def test_wrong_sync_columns_are_seen(world):
+    world.subscribe(overrides={"*": TableOptions(synced_at="at", deleted_at="gone_at", deleted_flag="gone")})
+    world.settle("CREATE TABLE t (id int PRIMARY KEY, a text); INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c')")
+    world.change("UPDATE t SET a = 'new' WHERE id = 2; DELETE FROM t WHERE id = 3; INSERT INTO t VALUES (4)")
+    world.target.sql("CREATE TABLE _ddl_right AS TABLE t")
+    old = "(SELECT min(at) FROM t)"
+    for damage, fault in {
+        "UPDATE t SET at = now() WHERE id = 1": "has moved in the unchanged row",
+        f"UPDATE t SET at = {old} WHERE id = 2": "synced_at is not new in {'id': 2",
+        f"UPDATE t SET at = {old} WHERE id = 3": "synced_at is not new in {'id': 3",
+        f"UPDATE t SET at = {old} WHERE id = 4": "not new in the inserted row",
+        f"UPDATE t SET gone_at = {old} WHERE id = 3": "not the time of the deletion",
+        "DELETE FROM t WHERE id = 3": "is lost",
+        "UPDATE t SET a = NULL WHERE id = 3": "has lost its a",
+        "UPDATE t SET gone = false WHERE id = 3": "marks are incomplete",
+        "UPDATE t SET gone = true, gone_at = now() WHERE id = 1": "1 rows missing",
+        "INSERT INTO t SELECT 5, a, at, gone_at, gone FROM t WHERE id = 3": "never in the copy",
+    }.items():
+        world.target.sql(damage)
+        assert fault in " ".join(world.faults())
+        world.target.sql("DELETE FROM t; INSERT INTO t TABLE _ddl_right")
+    world.assert_equal()

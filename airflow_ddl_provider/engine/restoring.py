@@ -31,6 +31,7 @@ Conversion = Callable[[pa.Array], pa.Array]
 
 _DELETED = "deleted"
 _PARSED = (Kind.LIST, Kind.DECIMAL, Kind.BYTES)
+_PLAIN_ARRAYS = ("smallint[]", "integer[]", "bigint[]", "text[]", "character varying[]")
 _JSONB = parse_type("jsonb")
 
 
@@ -90,11 +91,15 @@ def _retyped(texts: pa.Array, column: Column | None, old: Type, new: Type, is_ke
         return from_copied_text(texts, column, new, is_key)
     if old.kind == new.kind == Kind.FLOAT and old.size == 32:
         return to_text(typed(texts, old).values.cast(pa.float64()))
+    if old.padded and new.kind == Kind.TEXT:
+        texts = pc.utf8_rtrim(texts, " ")
     texts, old = plain(texts, Column("", "", old), new)
     if new.kind != Kind.OTHER or new.native == "jsonb":
         return recast(texts, old, new, is_key)
     if new.native == "json":
         return refusing(texts, recast(texts, TEXT, _JSONB, is_key).is_null()).values
+    if column and column.logical and column.type == new and new.native in _PLAIN_ARRAYS:
+        return from_copied_text(texts, column, column.logical, is_key)
     # Only the database knows which texts such a type takes, and one that it refused would fail the commit.
     return pa.nulls(len(texts), STRING)
 
@@ -123,7 +128,7 @@ class RowCarrier:
         keys = Spool()
         for batch in self.target.read(self.before, read or self.before.columns[:1]):
             misfits |= {c.id for c in converted if self._lost(batch, c, self._values(batch, c)).true_count}
-            if self.update.rekeyed:
+            if self.update.clear:
                 keys.add(pa.record_batch({column.label: self._values(batch, column) for column in key}))
         return Stranded(frozenset(misfits), sum(map(len, _one_per_key(keys, key))) < keys.rows)
 
@@ -134,7 +139,7 @@ class RowCarrier:
         rows: Iterable[pa.RecordBatch] = (
             self._row(batch, text, every_row) for batch in self.target.read(self.before, read)
         )
-        if self.update.rekeyed or self.update.externally_managed:
+        if self.update.clear or self.update.externally_managed:
             rows = _one_per_key(rows, self.after.key_columns)
         return Spool(batch.select([column.label for column in self.after.columns]) for batch in rows)
 

@@ -142,7 +142,7 @@ class SchemaEvolver:
         if schema_update.rekeyed and self.stamp:
             self.outcome.incompatible.append("the key changed")
         # Rows of someone else's table are matched by the source's key, so that their own columns keep their values.
-        clear = self.replacing or (schema_update.rekeyed and self.stamp is not None)
+        clear = self.replacing or (schema_update.rekeyed and self.stamp is not None) or _unmatchable(schema_update)
         last = self.stamp or self.other
         schema_update = replace(schema_update, clear=clear, backup_tables=last.backup_tables if last else ())
         if self.replacing:
@@ -414,6 +414,12 @@ class SchemaEvolver:
         column = self.table.column(new.source or "")
         steps = [(self.was.get(column.id, column).type, column.type), (old.type, new.type)]
         return new.type.kind not in (Kind.INTEGER, Kind.DECIMAL) and not all(_same_text(*step) for step in steps)
+
+
+def _unmatchable(update: SchemaUpdate) -> bool:
+    """Returns whether rows that the engine restores might miss those in place, whose key the target converts itself."""
+    key = [(old.type, new.type) for old, new in update.pairs if new.id in update.after.key]
+    return bool(update.rebuilt and update.after.having(Role.SYNC)) and not all(widens(*types) for types in key)
 
 
 def _same_text(old: Type, new: Type) -> bool:

@@ -186,7 +186,7 @@ def test_a_table_shows_its_load_its_drift_and_its_past(visit, open_world):
         CREATE TABLE t (id int PRIMARY KEY, old text, gone text, going text, secret text, n int);
         INSERT INTO t SELECT i, md5(i::text) FROM generate_series(1, 5000) i; ANALYZE t
     """)
-    overrides = {"public.t": TableOptions(exclude_columns=["secret"])}
+    overrides = {"public.t": TableOptions(exclude_columns=["secret"], synced_at="_at")}
     world.subscribe(overrides=overrides)
     world.configure(range_megabytes=0.1)
     world.hook.sync(run_loads=False)
@@ -211,6 +211,7 @@ def test_a_table_shows_its_load_its_drift_and_its_past(visit, open_world):
         ["n", "n", "new type"],
         ["-", "gone", "kept"],
         ["-", "going", "dropped"],
+        ["-", "_at", "sync column: synced_at"],
     ]
     expect(page.get_by_role("region", name="History")).to_contain_text("Schema version 2: column gone was dropped")
     expect(page.get_by_role("img", name="Rows changed").locator("rect").last).to_contain_text("3 rows")

@@ -63,6 +63,33 @@ def test_deleted_rows_and_times_last_through_new_types_and_keys(world):
     assert "_ddl_t__kept_1" in event.message
 
 
+def test_values_that_fit_are_converted_in_a_deleted_row(world, target_kind):
+    columns = {
+        "int[]": ("'{1,NULL}'", "bigint[]"),
+        "varchar(9)[]": ("ARRAY['a b', '\"']", "text[]"),
+        "numeric(5,2)": ("1.5", "numeric(5,1)"),
+        "timestamp": ("'2020-02-03 00:00'", "date"),
+        "bigint": ("7", "smallint"),
+        "text": ("gen_random_uuid()", "uuid"),
+        "jsonb": ("'[1]'", "json"),
+        "real": ("0.1", "double precision"),
+    }
+    world.subscribe(**on(**ALL))
+    world.change(
+        f"CREATE TABLE t (id char(3) PRIMARY KEY, {', '.join(f'c{n} {old}' for n, old in enumerate(columns))})",
+        f"INSERT INTO t VALUES ('a', {', '.join(value for value, _ in columns.values())})",
+        f"INSERT INTO t SELECT 'b', {', '.join(f'c{n}' for n in range(len(columns)))} FROM t",
+    )
+    world.change("DELETE FROM t WHERE id = 'b'")
+    retypes = (f"ALTER c{n} TYPE {new} USING c{n}::{new}" for n, (_, new) in enumerate(columns.values()))
+    world.settle(f"ALTER TABLE t ALTER id TYPE text, {', '.join(retypes)}")
+    copied = [f"c{n}" for n in range(len(columns))]
+    live, *deleted = world.target.rows("t", "_gone", *copied)
+    assert names(world) == {"id", *copied, *ALL.values()} and set(deleted) == {(True, *live[1:])}
+    # Iceberg's string stays, so there the padded keys are other keys than the new ones.
+    assert len(deleted) == (2 if target_kind == "iceberg" else 1)
+
+
 def test_reloads_by_ranges_swaps_and_partitions(world):
     world.configure(range_megabytes=0.025)
     world.sql("""
