@@ -111,7 +111,25 @@ class PostgresHistory(History):
             f"{alter} REPLICA IDENTITY {self.chance.choice(['FULL', 'NOTHING', 'DEFAULT'])}",
             f"{alter} REPLICA IDENTITY NOTHING; UPDATE {table} SET id = id + 1; {alter} REPLICA IDENTITY DEFAULT",
             f"TRUNCATE {table}",
+            *self._upkeep(table, column, other),
+        ]
+
+    def _upkeep(self, table, column, other):
+        """Returns upkeep, and statements that leave the same traces but change rows."""
+        alter, moved = f"ALTER TABLE {table}", self._new_table()
+        write = f"UPDATE {{}} SET {other} = '{self._number()}' WHERE {column}::text LIKE '%{self._number() % 10}%'"
+        delete = f"DELETE FROM {{}} WHERE {column}::text LIKE '%{self._number() % 10}%'"
+        change = self.chance.choice([write, delete, "DELETE FROM {}"])
+        swap = f"{alter} RENAME {column} TO x; {alter} RENAME {other} TO {column}; {alter} RENAME x TO {other}"
+        return [
             f"VACUUM FULL {table}",
+            "CLUSTER " + table + " USING " + quote(table.strip('"') + "_pkey"),
+            f"REINDEX TABLE CONCURRENTLY {table}",
+            f"{alter} OWNER TO {self.chance.choice(['postgres', 'pg_monitor'])}",
+            f"{alter} ALTER {column} SET STATISTICS {self._number()}; GRANT SELECT ({other}) ON {table} TO PUBLIC",
+            f"{alter} SET UNLOGGED; {change.format(table)}; {alter} SET LOGGED",
+            f"{alter} RENAME TO {moved}; {change.format(moved)}; ALTER TABLE {moved} RENAME TO {table}",
+            f"{swap}; {change.format(table)}; {swap}",
         ]
 
 
