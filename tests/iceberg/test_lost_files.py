@@ -3,6 +3,7 @@
 import pytest
 from pyiceberg.manifest import ManifestContent
 
+from airflow_ddl_provider import TableOptions
 from airflow_ddl_provider.model.errors import Problem
 from tests.iceberg.helpers import churn, live, local, start
 from tests.policy.helpers import events
@@ -65,6 +66,18 @@ def test_a_cycle_that_misses_a_file_mends_the_table(world, capture, what):
     lose(world, what)
     churn(world, 1)
     world.assert_equal()
+
+
+def test_deleted_rows_and_lists_outlive_a_lost_manifest_of_deletes(world):
+    world.subscribe(overrides={"public.t": TableOptions(synced_at="at", deleted_flag="gone")})
+    world.sql("CREATE TABLE t (id int PRIMARY KEY, tags text[], fee numeric)")
+    world.settle("INSERT INTO t SELECT n, ARRAY[n::text, NULL], n / 4.0 FROM generate_series(1, 9) n")
+    world.settle("DELETE FROM t WHERE id = 1; UPDATE t SET tags = '{}' WHERE id = 2; UPDATE t SET fee = fee")
+    before = world.target.rows("t")
+    lose(world, "delete manifest")
+    world.hook.reload(["public.t"])
+    assert world.target.rows("t") == before and len(before) == 9
+    assert events(world, "files_lost") == []
 
 
 def test_an_idle_table_without_its_manifest_list_is_reloaded(world):

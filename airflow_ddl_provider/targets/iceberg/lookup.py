@@ -81,8 +81,8 @@ def key_filters(columns: Sequence[TargetColumn], batches: Iterable[pa.RecordBatc
 
 def paired(
     old: Iterable[pa.RecordBatch], new: Iterable[pa.RecordBatch]
-) -> Iterator[tuple[pa.RecordBatch | None, pa.RecordBatch | None]]:
-    """Does what `buckets` does, without a detour over the disk if both sides fit into one bucket."""
+) -> Iterable[tuple[pa.RecordBatch | None, pa.RecordBatch | None]]:
+    """Does what `buckets` does, but returns a list, with no detour over the disk, if both sides fit into one bucket."""
     sides, size = (iter(old), iter(new)), 0
     heads = deque[pa.RecordBatch](), deque[pa.RecordBatch]()
     for side, head in zip(sides, heads, strict=True):
@@ -91,7 +91,7 @@ def paired(
             if (size := size + batch.get_total_buffer_size()) > matching.BUCKET_BYTES:
                 return matching.buckets(chain(_drained(heads[0]), sides[0]), chain(_drained(heads[1]), sides[1]))
     left, right = (pa.concat_batches(head) if any(map(len, head)) else None for head in heads)
-    return iter([(left, right)])
+    return [(left, right)]
 
 
 def _drained(batches: deque[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

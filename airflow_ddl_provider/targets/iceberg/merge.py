@@ -228,21 +228,23 @@ class Merge:
 
     def _merge(self, parts: list[Part], held: Iterable[pa.RecordBatch], rows: Iterable[pa.RecordBatch]) -> None:
         """Puts `rows` in the place of the located rows `held`, by writing only what differs."""
-        earlier, last = Spool(), list[pa.RecordBatch]()
-        for old, new in paired(self._keyed(held), self._keyed(rows)):
-            # The rows of the last pair, which is mostly the only one, stay in memory.
-            while last:
-                earlier.add(last.pop(0))
+        pairs, spilled, kept = paired(self._keyed(held), self._keyed(rows)), Spool(), list[pa.RecordBatch]()
+        add = kept.append if isinstance(pairs, list) else spilled.add
+        for old, new in pairs:
             if old is not None and self.key:
                 new, marked = self._merge_by_key(parts, old, new)
-                last.append(marked)
+                add(marked)
+                del marked
             else:
                 self.deleted += self._delete(parts, unmatched(old, new))
                 new = unmatched(new, old)
             if new is not None:
-                last.append(new.drop_columns(COMPARISON_KEY))
+                add(new.drop_columns(COMPARISON_KEY))
                 self.written += new.num_rows
-        self.rows = [earlier, last]
+            # Else this pair would stay in memory while the next is read.
+            del old, new
+            pa.default_memory_pool().release_unused()
+        self.rows = [spilled, kept]
 
     def _merge_by_key(
         self, parts: list[Part], old: pa.RecordBatch, new: pa.RecordBatch | None
