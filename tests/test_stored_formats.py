@@ -6,9 +6,11 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from airflow_ddl_provider.hooks.connections import open_ledger
+from airflow_ddl_provider.hooks.connections import endpoint, open_ledger
 from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.layout import Stamp
+from airflow_ddl_provider.targets import open_target
+from airflow_ddl_provider.targets.base import marker_name
 from tests.support.servers import ServerMissingError
 from tools.database_dumps import Dumps
 from tools.store_formats import STORED, databases, open_world, subscribe
@@ -160,6 +162,33 @@ def test_an_alter_whose_rows_were_not_written_reloads_no_more_than_its_release_w
     assert list(world.target.columns("people")) == ["id", "old", "pin", "a", "b"]
     assert world.target.rows("people") == [(1, "kept", "people", 7, None)]
     assert world.loads()["main.people"] <= 1 + reloads
+
+
+@first_release
+def test_a_copy_that_was_cut_short_is_finished_with_its_index_and_grant(restored):
+    world = restored("db2_killed_after_drop")
+    world.sync()
+    world.assert_equal()
+    assert world.target.sql("""
+        SELECT pg_get_indexdef('theirs'::regclass), has_table_privilege('public', 'people', 'SELECT'),
+            (SELECT count(*) FROM pg_tables WHERE tablename LIKE '%copy%')
+    """) == [("CREATE INDEX theirs ON public.people USING btree (id DESC)", True, 0)]
+
+
+@first_release
+def test_the_stamps_of_other_databases_are_read_in_their_old_form_until_a_commit_converts_them(restored):
+    def own_tables():
+        return world.target.sql("SELECT table_name FROM duckdb_tables() WHERE table_name LIKE '_ddl%'")
+
+    world = restored("duckdb")
+    entry = {"now": {"stamp": None, "at": {"schema": "main", "name": "x"}}, "marks": None, "then": None, "litter": []}
+    world.target.sql("INSERT INTO _ddl_stamps VALUES (?, 'marker', ?)", [marker_name("other"), json.dumps(entry)])
+    with closing(open_target(endpoint(world.subscription.target_conn_id))) as target:
+        stamps = {found.stamp.token for found in target.stamped("main")}
+        assert (len(stamps), target.read_marker("main", "other"), own_tables()) == (3, "marker", [("_ddl_stamps",)])
+        target.write_marker("main", "another", "new")
+        assert {found.stamp.token for found in target.stamped("main")} == stamps
+        assert (target.read_marker("main", "other"), own_tables()) == ("marker", [("_ddl_table_stamps",)])
 
 
 def restore(database, path):

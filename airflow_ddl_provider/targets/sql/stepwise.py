@@ -36,8 +36,8 @@ _INTENT = "_intent"
 """The steps that are left."""
 OWED = "_owed"
 """Why the rows cannot be trusted."""
-UNALTERED = "_unaltered"
-"""The columns that did not become what the stamp says, because a step was refused."""
+_UNALTERED = "_unaltered"
+"""The columns that were not added or altered, because a step was refused."""
 FINAL = "_final"
 """Set if the steps cannot be taken back, because no earlier stamp would be true again."""
 _RENAMED = "renamed"
@@ -227,7 +227,7 @@ class Stepwise:
         """Fills the new delete columns and restores the rows, for a commit that was killed after its ALTERs."""
         target, stamp, asked = self.target, from_json(Stamp, row.stamp), row.marks[_CARRIED]
         # A column that a refused step did not add or alter is left out.
-        unaltered = row.marks.get(UNALTERED, ())
+        unaltered = row.marks.get(_UNALTERED, ())
         columns = tuple(c for c in stamp.layout.columns if c.id in stamp.layout.key or c.name not in unaltered)
         kept = _restored_layout(stamp.layout)
         with target.transaction(self.identifier):
@@ -306,7 +306,8 @@ class Stepwise:
                     target.store(fallback)
             elif left[0].kind == "alter":
                 unaltered = [step.column for step in left if step.column]
-                self._put(row, _token(row), self._marks() | {OWED: _HALF_DONE, UNALTERED: unaltered})
+                row = replace(row, stamp=_with_old_types(row.stamp, fallback.stamp, unaltered)) if fallback else row
+                self._put(row, _token(row), self._marks() | {OWED: _HALF_DONE, _UNALTERED: unaltered})
                 return problem
             else:
                 remedy = f"The change is half done, and goes on once this can run: {left[0].statement}"
@@ -325,6 +326,18 @@ class Stepwise:
     def _marks(self) -> dict[str, Any]:
         described = self.target.describe(self.identifier)
         return described.marks if described else {}
+
+
+def _with_old_types(stamp: str, old_stamp: str, names: Sequence[str]) -> str:
+    """Returns a stamp's JSON, with these columns defined as in the older stamp."""
+    new, old = from_json(Stamp, stamp), {column.id: column for column in from_json(Stamp, old_stamp).layout.columns}
+    columns = (
+        replace(column, field_id=was.field_id, type=was.type, nullable=was.nullable)
+        if column.name in names and (was := old.get(column.id))
+        else column
+        for column in new.layout.columns
+    )
+    return to_json(replace(new, layout=replace(new.layout, columns=tuple(columns))))
 
 
 def _token(row: StoredStamp) -> str:

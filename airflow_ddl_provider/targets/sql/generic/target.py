@@ -32,7 +32,6 @@ from airflow_ddl_provider.targets.sql.generic.steps import Stepper, move_steps
 from airflow_ddl_provider.targets.sql.generic.types import DialectTypes
 from airflow_ddl_provider.targets.sql.merging import Merger
 from airflow_ddl_provider.targets.sql.stamps import STAMPS, StoredStamp
-from airflow_ddl_provider.targets.sql.stepwise import UNALTERED
 from airflow_ddl_provider.targets.sql.target import SqlTarget
 
 
@@ -196,9 +195,7 @@ class GenericTarget(SqlTarget):
         def as_stamped(real: TargetColumn) -> TargetColumn:
             if (column := ours.get(self.normalize_identifier(real.name))) is None:
                 return real
-            if _spelled(real) != row.marks.get("columns", {}).get(real.name) or column.name in row.marks.get(
-                UNALTERED, ()
-            ):
+            if _spelled(real) != row.marks.get("columns", {}).get(real.name):
                 return replace(real, name=column.name)
             return replace(real, name=column.name, type=column.type, nullable=column.nullable)
 
