@@ -117,6 +117,8 @@ def capture(context: Context, session: LedgerSession, snapshot: Snapshot, tables
                 if not _superseded(session, watched[id_]):
                     session.add_keys(watched[id_].record, keys)
                     _cap(context, session, watched[id_])
+            if batch.advice:
+                session.add_event(None, "note", batch.advice, Severity.WARNING)
             session.header.position = batch.position
             if not batch.last:
                 session.flush()

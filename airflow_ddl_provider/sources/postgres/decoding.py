@@ -34,6 +34,12 @@ def unquoted(name: bytes) -> bytes:
     return name[1:-1].replace(b'""', b'"') if name.startswith(b'"') else name
 
 
+def beginnings(schema: bytes, table: bytes) -> set[bytes]:
+    """Returns how an entry of a table can begin, up to its first colon. The server quotes a name only if it must."""
+    schemas, tables = ((name, b'"%s"' % name.replace(b'"', b'""')) for name in (schema, table))
+    return {(b"table %s.%s" % (first, second)).partition(b":")[0] + b":" for first in schemas for second in tables}
+
+
 def begins_with(entry: bytes, start: re.Match[bytes], columns: Sequence[bytes]) -> bool:
     """Returns whether the entry's first field is the whole key."""
     first = _FIELD.match(entry, start.end())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from struct import Struct
 
@@ -29,10 +29,13 @@ Watched = Sequence[tuple[Table, Table]]
 PIECE_ENTRIES = 250_000
 """The most entries in one peek. The server gathers a whole peek in temporary files before it sends any of it."""
 
+PIECE_BYTES = 256 << 20
+"""The most log in one peek, unless no transaction ends in it. Each peek reads some earlier log again."""
+
 _CHUNK_BYTES = 256 << 10
 """Less than a socket holds, so that the server goes on sending while a chunk is parsed."""
 # A row of binary COPY: its number of fields, then each field behind its length.
-_ROW = Struct(">6xQ4xII")
+_ROW = Struct(">6xQ4xI4xQI")
 
 _UNREADABLE = Resync(ResyncReason.RELOAD, "a log entry did not show its row's key")
 _TOO_LARGE = Resync(
@@ -148,12 +151,22 @@ class LogReader(ABC):
         self.watches = [Watch(before, table, encoding, self.since) for before, table in watched]
         self.rewrites = False
         """Whether the log is to include the rows that ALTER TABLE rewrites, of every table in the database."""
+        self.decoded = self.received = 0
+        """How many entries the server has decoded, and how many of those it has sent."""
         self.blocked = False
         """Whether we have met a transaction that the snapshot cannot see. The position must stay before it."""
 
     @abstractmethod
     def data(self) -> str:
         """Returns the SQL expression that selects an entry."""
+
+    def condition(self) -> str:
+        """Returns the SQL condition that the entries of the watched tables meet, and all that change no row."""
+        return "true"
+
+    def advice(self, log_bytes: int) -> str:
+        """Returns how this much log could have been read at less cost, if it could."""
+        return ""
 
     @abstractmethod
     def gather(self, entry: bytes, wanted: bool) -> int | Mark | None:
@@ -164,11 +177,14 @@ class LogReader(ABC):
 
     def batches(self) -> Iterator[ChangeBatch]:
         limit: int | None = PIECE_ENTRIES
+        first, span = self.position["lsn"], PIECE_BYTES
         while True:
             start = self.position["lsn"]
             self.slot.advance(start)
+            # A publication keeps other tables out of the temporary files, so the number of entries bounds those.
+            upto = self.marker.lsn if limit is None or self.slot.publication else min(self.marker.lsn, start + span)
             try:
-                entries = yield from self._peek(limit)
+                entries = yield from self._peek(upto, limit)
             except psycopg.Error as error:
                 if not fails_for_ever(error):
                     raise
@@ -185,29 +201,38 @@ class LogReader(ABC):
                     raise TransientError(f"We must start afresh: {cause}.", "Every table will be reloaded.") from None
                 limit = max(1, limit // 20)
                 continue
-            if limit is None or entries < limit or self.position["lsn"] >= self.marker.lsn:
+            if (
+                limit is None
+                or (entries < limit and upto == self.marker.lsn)
+                or self.position["lsn"] >= self.marker.lsn
+            ):
                 break
             yield self._piece()
-            if self.blocked or self.position["lsn"] == start:
+            is_stuck = self.position["lsn"] == start
+            if self.blocked or (is_stuck and entries >= limit):
                 limit, self.blocked = None, False
+            span = 2 * span if is_stuck else PIECE_BYTES
         lsn = self.position["lsn"] if self.blocked else self.marker.lsn
         self.position |= {"lsn": lsn, "seen": self.snapshot}
-        yield self._piece(last=True)
+        if advice := "" if self.position.get("advised") else self.advice(lsn - first):
+            self.position["advised"] = True
+        yield replace(self._piece(last=True), advice=advice)
 
     def _piece(self, last: bool = False) -> ChangeBatch:
         taken = {watch.table.id: watch.take() for watch in self.watches if watch.keys or watch.notes}
         keys = {id_: table for id_, (table, _) in taken.items() if table is not None}
         return ChangeBatch(dict(self.position), keys, {id_: notes for id_, (_, notes) in taken.items() if notes}, last)
 
-    def _peek(self, limit: int | None) -> Generator[ChangeBatch, None, int]:
-        query = f"SELECT lsn, xid, {self.data()} FROM {self.slot.peek(self.marker.lsn, limit, self.rewrites)}"
+    def _peek(self, upto: int, limit: int | None) -> Generator[ChangeBatch, None, int]:
+        peek = self.slot.peek(upto, limit, self.rewrites)
+        query = f"SELECT lsn, xid, ordinality, {self.data()} FROM {peek} WITH ORDINALITY WHERE {self.condition()}"
         entries, gathered, reached, wanted, gather = 0, 0, self.position["lsn"], False, self.gather
         unpack, head = _ROW.unpack_from, _ROW.size
         for chunk, count in copy_chunks(self.slot.connection, query, _CHUNK_BYTES):
-            entries += count
+            self.received += count
             rows, end = bytes(chunk), 0
             for _ in range(count):
-                lsn, xid, length = unpack(rows, end)
+                lsn, xid, entries, length = unpack(rows, end)
                 end += head + length
                 outcome = gather(rows[end - length : end], wanted)
                 if type(outcome) is int:
@@ -224,4 +249,5 @@ class LogReader(ABC):
                 gathered = 0
                 yield self._piece()
         self.position["lsn"] = reached
+        self.decoded += entries
         return entries

@@ -6,15 +6,17 @@ import re
 from collections import defaultdict
 from typing import Any
 
+from airflow_ddl_provider.drivers import literal
 from airflow_ddl_provider.drivers.postgres import Connection
 from airflow_ddl_provider.sources.base import LogPosition
-from airflow_ddl_provider.sources.postgres import decoding, fingerprint, pgoutput
+from airflow_ddl_provider.sources.postgres import decoding, fingerprint, log, pgoutput
 from airflow_ddl_provider.sources.postgres.encoding import Encoding
 from airflow_ddl_provider.sources.postgres.fingerprint import facts_of
 from airflow_ddl_provider.sources.postgres.log import LOST_ROWS, RECOUNT, LogReader, Mark, Watch, Watched
 from airflow_ddl_provider.sources.postgres.renames import Renames
 from airflow_ddl_provider.sources.postgres.slot import ReplicationSlot
 
+_MANY_ENTRIES = 1_000
 _MARKS = {b"BEGIN": Mark.BEGIN, b"COMMIT": Mark.BETWEEN, b"message: transactional: 0": Mark.BETWEEN}
 
 
@@ -34,8 +36,11 @@ class TestDecodingReader(LogReader):
         self.chunks: dict[tuple[str, str], list[tuple[Watch, str]]] = defaultdict(list)
         """Maps the name of a table of compressed rows to the chunk that they belong to."""
 
+        self.names: set[tuple[bytes, bytes]] = set()
+
         def name_of(relation: dict[str, Any]) -> tuple[str, str]:
-            return self._name(encoding.logged(relation["schema"]), encoding.logged(relation["name"]))
+            self.names.add(name := (encoding.logged(relation["schema"]), encoding.logged(relation["name"])))
+            return self._name(*name)
 
         self.renames = Renames(idle, self.watches, self.since, self.now.xmax, name_of)
         self.rewrites = any(watch.repacked for watch in self.watches)
@@ -60,6 +65,27 @@ class TestDecodingReader(LogReader):
             for watch, name in self.renames.begin(xid):
                 self.by_name[name].append(watch)
                 self.routes.clear()
+
+    def condition(self) -> str:
+        # A name with an escape may stand for other bytes in the log.
+        if self.loose or self.renames.pending or any(b"\\x" in part for name in self.names for part in name):
+            return "true"
+        beginnings = ",".join(rf"\\x{text.hex()}" for name in self.names for text in decoding.beginnings(*name))
+        tests = [
+            "substr(data, 1, 6) <> 'table '",
+            f"substr(data, 1, position(':' IN data)) = ANY ({literal('{' + beginnings + '}')}::bytea[])",
+        ]
+        return " OR ".join([*tests, "position(': TRUNCATE:' IN data) > 0"] if self.repacked else tests)
+
+    def advice(self, log_bytes: int) -> str:
+        others = self.decoded - self.received
+        if log_bytes < log.PIECE_BYTES or others < max(_MANY_ENTRIES, self.received):
+            return ""
+        return (
+            f"In {log_bytes >> 20:,} MB of log, the source decoded {others:,} changes to tables that this cycle did "
+            "not need. A publication of the subscribed tables would spare it that work. Create one and set publication "
+            "on the subscription, which reloads every table once."
+        )
 
     def data(self) -> str:
         return "CASE WHEN substr(data, 1, 6) = 'table ' THEN data ELSE substr(data, 1, 25) END"

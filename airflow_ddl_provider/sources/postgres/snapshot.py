@@ -41,11 +41,20 @@ from airflow_ddl_provider.sources.postgres.encoding import expected, has_escapes
 from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite, facts_of
 from airflow_ddl_provider.sources.postgres.parallel_copy import copy_in_parallel
 from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
-from airflow_ddl_provider.sources.postgres.selections import among, among_rising, ordering, relation, value_of, within
+from airflow_ddl_provider.sources.postgres.selections import (
+    among,
+    among_rising,
+    one_by_one,
+    ordering,
+    relation,
+    value_of,
+    within,
+)
 from airflow_ddl_provider.sources.postgres.slot import deployment_of, require_timeline
 from airflow_ddl_provider.sources.postgres.visibility import Visibility
 
 SLICE_KEYS = 20_000
+MANY_PARTITIONS = 32
 _BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 _SAMPLE_PAGES = 2_000
 _PAGE_BYTES = 8_192
@@ -158,6 +167,12 @@ class PostgresSnapshot(LogSnapshot):
     def rows(self, table: Table, columns: Sequence[Column], selection: Selection = None) -> Iterator[pa.RecordBatch]:
         names, ids = ", ".join(f"t.{quote(column.name)}" for column in columns), [column.id for column in columns]
         select = f"SELECT {names} FROM {relation(table)} WHERE "
+        if isinstance(selection, Keys) and _has_many_partitions(table):
+            with self._reading(table, columns, by_key=True):
+                # Else the server would scan a small partition once for each of its keys.
+                self.connection.execute("SET LOCAL enable_seqscan = off")
+                yield from postgres.copy_out(self.connection, one_by_one(table, selection.keys, names), ids)
+            return
         if isinstance(selection, Keys) and (slices := self._slices(table, selection.keys)):
             with self._twin() as twins, self._reading(table, columns, by_key=True):
                 yield from copy_in_parallel([self.connection, *twins], [select + test for test in slices], ids)
@@ -282,6 +297,12 @@ class PostgresSnapshot(LogSnapshot):
                 sample = sample.filter(pc.invert(invalid))
         picks = sorted({len(sample) * n // pieces for n in range(1, pieces)} - {0})
         return [tuple(row.values()) for row in sample.take(pa.array(picks, pa.int64())).to_pylist()]
+
+
+def _has_many_partitions(table: Table) -> bool:
+    """Returns whether a list of keys would be tried on many partitions, though each key can be in only one."""
+    facts = facts_of(table)
+    return facts["kind"] == "p" and len(facts["leaves"]) >= MANY_PARTITIONS and list(table.key) == facts["unique"]
 
 
 def _sample(share: float) -> str:
