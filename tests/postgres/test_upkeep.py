@@ -155,6 +155,11 @@ def test_what_looks_like_upkeep_leaves_the_copy_equal(world, publication):
         ["ALTER TABLE t ADD tier int DEFAULT 5", "ALTER TABLE t ALTER tier DROP DEFAULT", "VACUUM FULL t"],
         ["ALTER TABLE t ADD luck float DEFAULT random()", REPACK],
     ]
+    if world.source.version >= 17:
+        histories += [
+            ["ALTER TABLE t ADD twice int GENERATED ALWAYS AS (v * 2) STORED"],
+            ["ALTER TABLE t ALTER twice SET EXPRESSION AS (v * 3)", "VACUUM FULL t"],
+        ]
     if publication == "FOR TABLE t, u":
         # The proof for pg_repack rests on this refusal.
         with pytest.raises(psycopg.errors.ObjectNotInPrerequisiteState):
