@@ -39,6 +39,9 @@ lint: .venv/.all
 
 servers:
 	@sh scripts/install-debian-packages.sh $(TEST_PACKAGES) || echo "Tests that need a missing server will be skipped."
+	@sh scripts/install-debian-packages.sh \
+		"postgresql-$$(ls /usr/lib/postgresql 2>/dev/null | sort -n | tail -n 1)-repack=/usr/lib/postgresql/*/bin/pg_repack" \
+		|| echo "Tests that need pg_repack will be skipped."
 
 $(BIN)/uv:
 	sh scripts/create-venv.sh $(PYTHON)

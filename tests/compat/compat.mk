@@ -3,7 +3,7 @@
 COMPAT ?= /var/tmp/airflow-ddl-provider
 POSTGRES_18 := $(COMPAT)/servers/usr/lib/postgresql/18/bin
 PYTEST := $(BIN)/pytest -n $(WORKERS)
-COMPAT_PARTS := compat-mysql compat-postgres compat-iceberg compat-fab compat-lowest compat-upgrade compat-duckdb compat-dbt \
+COMPAT_PARTS := compat-mysql compat-postgres compat-iceberg compat-fab compat-lowest compat-upgrade compat-upkeep compat-duckdb compat-dbt \
 	compat-extensions
 
 .PHONY: compat $(COMPAT_PARTS)
@@ -45,6 +45,9 @@ compat-lowest: .venv/.all servers
 compat-upgrade: .venv/.all servers
 	$(PYTEST) tests/compat/test_upgrade.py
 
+compat-upkeep: .venv/.all servers
+	$(PYTEST) tests/compat/test_upkeep.py
+
 compat-duckdb: .venv/.all servers
 	$(PYTEST) tests/compat/test_duckdb.py
 
@@ -66,7 +69,7 @@ compat-dbt: .venv/.all servers
 $(COMPAT)/servers/.done:
 	sh scripts/install-debian-packages.sh patchelf=/usr/bin/patchelf
 	rm -rf $(@D)
-	sh scripts/debian-unpack.sh $(@D) sid mysql-server-core postgresql-18 postgresql-18-timescaledb tzdata
+	sh scripts/debian-unpack.sh $(@D) sid mysql-server-core postgresql-18 postgresql-18-repack postgresql-18-timescaledb tzdata
 	@touch $@
 
 $(COMPAT)/java/.done: $(wildcard tests/compat/java/*.java) tests/compat/java/prepare.sh | $(BIN)/uv
