@@ -214,7 +214,7 @@ def send(context: Context, work: PreparedCommit) -> tuple[Written, float]:
         log.info("%s: %s", work.planned.record.name, statement)
     try:
         write = restoring.with_restored(
-            context.target, work.planned.tracked.table, work.write, ours=work.planned.stamp is not None
+            context.target, work.planned.tracked, work.write, ours=work.planned.stamp is not None
         )
         return context.target.commit(write), time.monotonic() - started
     except ReloadNeeded as error:

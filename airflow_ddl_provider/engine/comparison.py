@@ -211,7 +211,7 @@ def _is_comparable(context: Context, tracked: TrackedTable, stamp: Stamp) -> boo
     shape, copied = tracked.table.shape(), {column.id for column in stamp.source.columns}
     if context.source.has_ids:
         shape = replace(shape, columns=tuple(column for column in shape.columns if column.id in copied))
-    return shape == stamp.source and not stamp.unfinished
+    return shape == stamp.source and not stamp.unfinished and tracked.resolved.hashes_as(stamp.layout)
 
 
 def _source_rows(context: Context, record: TableRecord) -> Iterator[pa.RecordBatch]:
@@ -223,7 +223,7 @@ def _source_rows(context: Context, record: TableRecord) -> Iterator[pa.RecordBat
 
     def tracked_in(snapshot: Snapshot) -> TrackedTable:
         for table in snapshot.describe([seen], {seen.id: seen}):
-            if _is_comparable(context, tracked := context.track(record, table, record.bindings), stamp):
+            if _is_comparable(context, tracked := context.track_between_cycles(record, table), stamp):
                 return tracked
         raise _Unsettled
 
@@ -266,7 +266,7 @@ def _look_again(context: Context, before: TableRecord, first: Difference | None,
             reader = Reader(context, observation.snapshot, tracked, layout)
             waiting = reader.encoded(list(session.keys(tracked.record)))
             by_key = first and not tracked.compared and sum(map(len, first.keys)) == first.count
-            keys = first.keys if first and by_key else []
+            keys = first.keys if first and by_key and not layout.has_hashed_key else []
             rows = reader.changed(keys, [])[0] if keys else reader.whole()
         held = _begun(_target_rows(context, layout, layout.replicated))
     sides: list[Iterable[pa.RecordBatch]] = [rows, held]

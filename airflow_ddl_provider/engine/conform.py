@@ -14,8 +14,10 @@ from airflow_ddl_provider.ledger.records import Tally
 from airflow_ddl_provider.model.column_types import ColumnTypes, Outgrown, RequiredType, default_types
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import TableLayout, TargetColumn
+from airflow_ddl_provider.model.options import ResolvedOptions
 from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.model.types import AUTO, MOMENTS, TEXT, Kind
+from airflow_ddl_provider.rows.hashing import hashed, unpadded
 from airflow_ddl_provider.rows.values import NULL, STRING, Converted, canonical, cut, decoded, not_utf8, refusing, typed
 from airflow_ddl_provider.targets.base import Target
 
@@ -25,10 +27,17 @@ _NOT_UTF8 = "has a byte that is not valid UTF-8"
 
 class Conformer:
     def __init__(
-        self, target: Target, table: Table, layout: TableLayout, unfit: str | None, types: ColumnTypes | None = None
+        self,
+        target: Target,
+        table: Table,
+        layout: TableLayout,
+        unfit: str | None,
+        resolved: ResolvedOptions,
+        types: ColumnTypes | None = None,
     ) -> None:
         """With `types`, a value that a wider candidate type would hold raises Outgrown, whatever `unfit` says."""
         self.target, self.table, self.layout, self.unfit, self.types = target, table, layout, unfit, types
+        self.resolved = resolved
         self._required: dict[str, RequiredType] = {}
         self.tally = Tally()
         self.columns = [
@@ -48,6 +57,8 @@ class Conformer:
     def key_texts(self, batch: pa.RecordBatch, id_: str) -> pa.Array:
         """Returns a key column's texts, with one spelling for those that are one key in the target, as 1 and 1.0."""
         type_ = self.table.column(id_).type
+        if id_ in self.resolved.hashed:
+            return unpadded(batch[id_], type_)
         held = next((column.type for column in self.layout.key_columns if column.source == id_), TEXT)
         if type_.kind == held.kind == Kind.DECIMAL and held.size and not type_.size:
             return pc.coalesce(canonical(typed(batch[id_], held).values, held), batch[id_])
@@ -87,12 +98,17 @@ class Conformer:
         return pc.if_else(zero, NULL, texts) if zero.true_count else texts
 
     def _convert(self, texts: pa.Array, column: TargetColumn) -> Converted:
+        if column.hashed:
+            return self.target.encode(self._hashed(texts, self._by_id[column.source or ""]), column.type)
         is_text = self._by_id[column.source or ""].type.kind in (Kind.TEXT, Kind.OTHER)
         if not is_text or column.type.kind == Kind.BYTES or (invalid := not_utf8(texts)) is None:
             return self._encode(texts, column)
         converted = self._encode(refusing(texts, invalid).values, column)
         misfits = invalid if converted.misfits is None else pc.or_(invalid, converted.misfits)
         return replace(converted, misfits=misfits, cause=_NOT_UTF8)
+
+    def _hashed(self, texts: pa.Array, column: Column) -> pa.Array:
+        return hashed(texts, column.type, self.resolved.required_key())
 
     def _encode(self, texts: pa.Array, target_column: TargetColumn) -> Converted:
         column, is_key = self._by_id[target_column.source or ""], target_column.id in self.layout.key
@@ -163,12 +179,15 @@ class Conformer:
 
     def row_at(self, batch: pa.RecordBatch, where: pa.Array) -> str:
         key = [column for column in self.table.key_columns if column.id in batch.schema.names]
-        return describe_row(key, [decoded(batch[c.id].filter(where)[:1], "backslashreplace")[0] for c in key])
+        texts = [(column, batch[column.id].filter(where)[:1]) for column in key]
+        shown = [self._hashed(text, column) if column.id in self.resolved.hashed else text for column, text in texts]
+        return self.describe_row(key, [decoded(text, "backslashreplace")[0] for text in shown])
 
-
-def describe_row(key: Sequence[Column], values: Sequence[object]) -> str:
-    shown = ", ".join(f"{c.name} = {str(value)[:_KEY_SHOWN]}" for c, value in zip(key, values, strict=True))
-    return f"the row with {shown}" if key else "a row"
+    def describe_row(self, key: Sequence[Column], values: Sequence[object]) -> str:
+        """Names a row by its key. The values of hashed columns must be their hashes."""
+        names = [f"the hash of {column.name}" if column.id in self.resolved.hashed else column.name for column in key]
+        shown = ", ".join(f"{name} = {str(value)[:_KEY_SHOWN]}" for name, value in zip(names, values, strict=True))
+        return f"the row with {shown}" if key else "a row"
 
 
 def _count(counts: dict[str, int], column: TargetColumn, number: int) -> None:

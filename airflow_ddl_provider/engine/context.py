@@ -16,8 +16,9 @@ from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.store import Ledger
 from airflow_ddl_provider.model.errors import Problem, TableError, unexpected
+from airflow_ddl_provider.model.hashing import HashKey
 from airflow_ddl_provider.model.layout import OptionBindings
-from airflow_ddl_provider.model.options import ResolvedOptions, resolve
+from airflow_ddl_provider.model.options import ResolvedOptions, resolve, trace
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Capture, Subscription
@@ -60,6 +61,8 @@ class Context:
     target: Target
     ledger: Ledger
     settings: Settings
+    hash_key: HashKey | TableError | None = None
+    """The key of `hash_key_conn_id`, or why it cannot be had. That stops only the tables that need it."""
 
     def lease(self, wait: float | None = None) -> AbstractContextManager[LedgerSession]:
         return self.ledger.lease(self.subscription.name, self.settings.lease_wait if wait is None else wait)
@@ -68,6 +71,7 @@ class Context:
     def digest(self) -> str:
         """Changes whenever a setting does that could change a plan."""
         text = self.subscription.model_dump_json() + self.settings.policy.model_dump_json()
+        text += self.hash_key.fingerprint if isinstance(self.hash_key, HashKey) else ""
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     @cached_property
@@ -88,10 +92,17 @@ class Context:
         asked = {options.capture for options in self.subscription.overrides.values()}
         return self.source.has_log and (self.subscription.capture != "compare" or "log" in asked)
 
+    def track_between_cycles(self, record: TableRecord, table: Table) -> TrackedTable:
+        """Does what `track` does for a task whose options may be newer than those that the last cycle has bound."""
+        return self.track(record, table, trace(self.subscription, table, table, record.bindings))
+
     def track(self, record: TableRecord, table: Table, bindings: OptionBindings) -> TrackedTable:
         """Returns the table with its options resolved, and with any problem that keeps it from being copied."""
         last_key = record.seen.key if record.seen and record.seen.id == table.id else ()
-        resolved = resolve(self.subscription, table, bindings, last_key)
+        resolved = replace(resolve(self.subscription, table, bindings, last_key), hash_key=self.hash_key)
+        if resolved.hashed and isinstance(self.hash_key, TableError):
+            cause = f"{table.full_name} has columns to hash. {self.hash_key.cause}"
+            resolved = replace(resolved, problem=resolved.problem or TableError(cause, self.hash_key.remedy))
         if unreadable := self.source.unreadable(table):
             resolved = replace(resolved, problem=unreadable)
         capture = resolved.capture or ("log" if self.source.has_log else "compare")

@@ -234,5 +234,5 @@ class _Rehearsal:
             holds_all = copy.type.kind in (TEXT.kind, BYTES.kind) and not copy.type.size
             natural = copy.type == self.target.map_type(column.type, column.id in now.key)
             bounded = column.type.kind == copy.type.kind == Kind.DECIMAL and copy.type.size and not column.type.size
-            if fresh and not holds_all and (bounded or not natural):
+            if fresh and not (holds_all or copy.hashed) and (bounded or not natural):
                 yield f"The type {copy.type} of column {copy.name} may not hold every value that production has."

@@ -122,7 +122,7 @@ class Inspector:
         return replace(drift, resolved=outgrowth.with_required_types(drift.resolved, record))
 
     def _without_ids(self, tracked: TrackedTable, drift: Drift, stamp: Stamp) -> Drift:
-        """Adds the renames that the archive and the values show, and the columns that may be an excluded one."""
+        """Adds the renames that the archive and the values show, and the columns that may be a protected one."""
         record, table = tracked.record, tracked.table
         stamp = replace(stamp, source=replace(stamp.source, id=table.id))
         aliases = {s.name: stamp.source.column(s.source or "").name for s in stamp.layout.replicated}
@@ -133,8 +133,16 @@ class Inspector:
             # A table whose files are gone shows nothing, and must still get its plan to be reloaded.
             with suppress(ReloadNeeded):
                 renames = told | evidence.renames(told)
-            if set(stamp.excluded) - {column.id for column in table.columns} - set(told):
+            present = {column.id for column in table.columns}
+            hashed = {column.source for column in stamp.layout.replicated if column.hashed}
+            if set(stamp.excluded) - present - set(told):
                 suspects = tuple(dict.fromkeys([*suspects, *evidence.overwritten()]))
+            elif hashed - present - set(renames):
+                clear = (id_ for id_ in evidence.overwritten() if id_ not in tracked.resolved.hashed)
+                suspects = tuple(dict.fromkeys([*suspects, *clear]))
+            # A column that has proved to be a hashed one is no other, and takes the hash along.
+            proven = {new for old, new in renames.items() if old in hashed}
+            suspects = tuple(id_ for id_ in suspects if id_ not in proven)
         record.bind(replace(repinned(record.bindings, stamp.bindings, renames), suspects=suspects))
         resolved = self.context.track(record, table, record.bindings).resolved if renames else tracked.resolved
         unproven = any(target_column.source in told for target_column in stamp.layout.replicated)

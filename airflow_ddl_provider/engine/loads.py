@@ -227,8 +227,10 @@ def _stage(context: Context, record: TableRecord, load: Load, number: int) -> Ra
 def _as_loaded(context: Context, snapshot: Snapshot, record: TableRecord, load: Load) -> TrackedTable | None:
     """Returns the table, unless its columns or its values have been altered since the load began."""
     tables = snapshot.describe([load.table], {load.table.id: load.table})
-    tracked = context.track(record, tables[0], record.bindings) if tables else None
+    tracked = context.track_between_cycles(record, tables[0]) if tables else None
     if tracked is None or tracked.resolved.problem or _bare(tracked.table) != _bare(load.table):
+        return None
+    if not tracked.resolved.hashes_as(load.layout):
         return None
     excluded = tracked.resolved.excluded
     notes = context.source.resyncs(load.table, tracked.table)

@@ -79,7 +79,7 @@ class Planner:
         drift, size = self.inspector.inspect(tracked), None
         tracked = replace(tracked, resolved=drift.resolved)
         plan = decide(drift, tracked.policy, self.context.target)
-        if drift.stamp and (stranded := restoring.stranded(self.context.target, tracked.table, plan.schema_update)):
+        if drift.stamp and (stranded := restoring.stranded(self.context.target, tracked, plan.schema_update)):
             drift = replace(drift, stranded=stranded)
             plan = decide(drift, tracked.policy, self.context.target)
         if plan.action.loads and tracked.record.load is None:

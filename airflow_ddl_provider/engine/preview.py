@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
-from airflow_ddl_provider.engine import capture, requests, stamps
+from airflow_ddl_provider.engine import capture, requests, secret_names, stamps
 from airflow_ddl_provider.engine.context import Context, TrackedTable, isolate_errors
 from airflow_ddl_provider.engine.observing import observe
 from airflow_ddl_provider.engine.planning import Planner
@@ -55,7 +55,7 @@ def _planned(planner: Planner, tracked: TrackedTable) -> TablePlan:
     name = tracked.record.name
     try:
         with isolate_errors(name):
-            return planner.plan(tracked).plan
+            return secret_names.with_warnings(planner.plan(tracked))
     except TableError as error:
         return TablePlan(name, Action.ERROR, error.cause, error.remedy)
     except (TransientError, ReloadNeeded) as error:

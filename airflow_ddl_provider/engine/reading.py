@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ddl_provider.engine import limits, outgrowth
-from airflow_ddl_provider.engine.conform import Conformer, describe_row
+from airflow_ddl_provider.engine.conform import Conformer
 from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import TableLayout
@@ -37,8 +37,10 @@ class Reader:
 
     def __init__(self, context: Context, snapshot: Snapshot, tracked: TrackedTable, layout: TableLayout) -> None:
         self.snapshot, self.tracked, self.table, self.layout = snapshot, tracked, tracked.table, layout
+        # Whatever the caller has missed, no clear value goes where a hash belongs.
+        assert tracked.resolved.hashes_as(layout)
         types = outgrowth.column_types(context, tracked)
-        self.conformer = Conformer(context.target, tracked.table, layout, tracked.policy.unfit, types)
+        self.conformer = Conformer(context.target, tracked.table, layout, tracked.policy.unfit, tracked.resolved, types)
 
     def _spooled(self, batches: Iterator[pa.RecordBatch]) -> Spool:
         spool, failure, logged_at = Spool(), None, time.monotonic()
@@ -77,7 +79,7 @@ class Reader:
                 again = keys.filter(
                     pc.not_equal(pc.index_in(keys[COMPARISON_KEY], keys[COMPARISON_KEY]), pa.arange(0, keys.num_rows))
                 )
-                row = describe_row(self.table.key_columns, [again[label][0].as_py() for label in labels])
+                row = self.conformer.describe_row(self.table.key_columns, [again[label][0].as_py() for label in labels])
                 raise TableError(
                     f"The key in the options of {self.table.full_name} is not unique: {row} is there twice.",
                     "Choose columns that are, or remove the duplicate.",
@@ -90,7 +92,9 @@ class Reader:
         """Reads a range for staging. Rows that need no conversion and no check of ours are passed on unparsed."""
         columns = self.conformer.columns
         as_they_are = self.conformer.target.stages_packed and all(
-            target_column.type == column.type and (target_column.nullable or not column.nullable)
+            target_column.type == column.type
+            and (target_column.nullable or not column.nullable)
+            and not target_column.hashed
             for target_column, column in zip(self.layout.replicated, columns, strict=True)
         )
         batches = (

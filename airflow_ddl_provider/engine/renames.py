@@ -28,17 +28,18 @@ MANY_ROWS = 10
 _FLAG = re.compile(r"(-?\d(\.0*)?|[tfyn]|true|false|yes|no|on|off)?", re.IGNORECASE)
 
 
-def is_beyond_chance(counts: Counter[str | None]) -> bool:
+def is_beyond_chance(counts: Counter[str | None], hashed: bool = False) -> bool:
     """Whether two columns that agree on these values, each with its number of rows, must be one column.
 
-    The commonest value proves nothing, since any new column can have it as its default. Nor do a few flags or digits.
+    The commonest value proves nothing, since any new column can have it as its default. Nor do a few flags or digits,
+    which any hashes may stand for.
     """
     if len(counts) < 2:
         return False
     commonest = max(counts, key=lambda value: (counts[value], _is_flag(value)))
     others = counts.keys() - {commonest}
     many = len(counts) >= MANY_VALUES or counts.total() - counts[commonest] >= MANY_ROWS
-    return many or not all(map(_is_flag, others))
+    return many or not (hashed or all(map(_is_flag, others)))
 
 
 def _is_flag(value: str | None) -> bool:
@@ -58,7 +59,9 @@ class Evidence:
             target_column
             for target_column in stamp.layout.replicated
             if trusted and (target_column.name, target_column.type.native) in real
+            if not target_column.hashed or tracked.resolved.has_key_of(target_column)
         ]
+        self.resolved = tracked.resolved
         # A deleted row is no evidence, and only a mark that is still there tells one.
         marks = [column for column in stamp.layout.marks if (column.name, column.type.native) in real]
         columns = tuple(column for column in stamp.layout.columns if not column.sync or column in marks)
@@ -90,7 +93,7 @@ class Evidence:
             # No default explains a key, whose values all differ.
             same_key = len(shared) > 1 and target_column.id in self.layout.key and id_ in self.table.key
             if (
-                (same_key or is_beyond_chance(shared))
+                (same_key or is_beyond_chance(shared, bool(target_column.hashed)))
                 and target_column.source not in renames
                 and id_ not in renames.values()
             ):
@@ -125,7 +128,7 @@ class Evidence:
         layout = replace(
             self.layout, columns=tuple(replace(column, nullable=True) for column in (*by, *trials)), key=()
         )
-        conformer = Conformer(self.target, self.table, layout, "null")
+        conformer = Conformer(self.target, self.table, layout, "null", self.resolved)
         held = list(dict.fromkeys([*by, *(column for column, _ in pairs)]))
         new_rows = (
             with_comparison_key(conformer.rows(b), by) for b in self.snapshot.rows(self.table, conformer.columns)

@@ -14,10 +14,12 @@ from functools import partial, reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_ddl_provider.engine import rehashing
+from airflow_ddl_provider.engine.context import TrackedTable
 from airflow_ddl_provider.engine.marks import marked
 from airflow_ddl_provider.engine.recasting import from_copied_text, plain, recast
 from airflow_ddl_provider.model.errors import ReloadNeeded
-from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TargetColumn
+from airflow_ddl_provider.model.layout import SchemaUpdate, TargetColumn
 from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.model.sync_columns import TIME, Stranded, loses_values, taken_up
 from airflow_ddl_provider.model.types import TEXT, Kind, Type, parse_type, widens
@@ -35,13 +37,13 @@ _PLAIN_ARRAYS = ("smallint[]", "integer[]", "bigint[]", "text[]", "character var
 _JSONB = parse_type("jsonb")
 
 
-def stranded(target: Target, table: Table, update: SchemaUpdate | None) -> Stranded | None:
+def stranded(target: Target, tracked: TrackedTable, update: SchemaUpdate | None) -> Stranded | None:
     """Reads the copy to find what the update would lose of rows that are deleted, or may be by its commit."""
     if not (update and update.after.soft_deletes and loses_values(update)):
         return None
     try:
         return (
-            RowCarrier(target, update, type_conversions(table, update)).survey()
+            RowCarrier(target, update, _conversions(tracked, update)).survey()
             if target.readable
             else Stranded(rows=True)
         )
@@ -49,16 +51,16 @@ def stranded(target: Target, table: Table, update: SchemaUpdate | None) -> Stran
         return Stranded(rows=True)
 
 
-def with_restored(target: Target, table: Table, write: Write, ours: bool) -> Write:
+def with_restored(target: Target, tracked: TrackedTable, write: Write, ours: bool) -> Write:
     """Returns the write with the rows that it must restore. `ours` says that the table's rows are our copy."""
     update = write.schema_update
-    matchable = update.before and update.after.key and target.readable and (ours or not update.clear)
-    if not (matchable and update.after.having(Role.SYNC)):
+    lasting = ours or update.externally_managed or not update.clear
+    if not (update.before and update.after.key and target.readable and lasting and update.may_restore):
         return write
-    carrier, every_row = RowCarrier(target, update, type_conversions(table, update)), loses_values(update)
+    carrier = RowCarrier(target, update, _conversions(tracked, update))
+    every_row = loses_values(update) or bool(update.rehashed)
     if not (every_row or carrier.has_marks_to_copy):
         return write
-    assert write.stamp.synced_at is not None
     try:
         return replace(write, restored=carrier.rows(write.stamp.synced_at, every_row))
     except ReloadNeeded:
@@ -66,6 +68,11 @@ def with_restored(target: Target, table: Table, write: Write, ours: bool) -> Wri
         if not write.has_all_rows:
             raise
         return replace(write, touch_all=update.after.sync_column("synced_at") is not None)
+
+
+def _conversions(tracked: TrackedTable, update: SchemaUpdate) -> dict[int, Conversion]:
+    key = tracked.resolved.required_key() if update.newly_hashed else None
+    return type_conversions(tracked.table, update) | rehashing.conversions(tracked.table, update, key)
 
 
 def type_conversions(table: Table, update: SchemaUpdate) -> dict[int, Conversion]:
@@ -123,6 +130,10 @@ class RowCarrier:
     def survey(self) -> Stranded:
         key = self.after.key_columns
         converted = [self.after.column(id_) for id_ in self.conversions if id_ not in self.after.key]
+        # What cannot be hashed with a new key is given up.
+        converted = [column for column in converted if not column.hashed]
+        if any(old.hashed and new.hashed and new in key for old, new in self.update.rehashed):
+            return Stranded()
         read = [self.old[column.id] for column in (*key, *converted) if column.id in self.old]
         misfits: set[int] = set()
         keys = Spool()
@@ -132,7 +143,7 @@ class RowCarrier:
                 keys.add(pa.record_batch({column.label: self._values(batch, column) for column in key}))
         return Stranded(frozenset(misfits), sum(map(len, _one_per_key(keys, key))) < keys.rows)
 
-    def rows(self, time: datetime, every_row: bool) -> Spool:
+    def rows(self, time: datetime | None, every_row: bool) -> Spool:
         """Returns every row that has a key of its own in the new layout, or else only those whose marks change."""
         text = canonical(pa.array([time], arrow_type(TIME)), TIME)
         read = [column for column in self.before.columns if column.id in self.old or column in self.marks]

@@ -18,7 +18,7 @@ from airflow_ddl_provider.model.drift import ChangeKind
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.exclusions import excluded_by, names_when_excluded, suspect_columns
 from airflow_ddl_provider.model.layout import OptionBindings
-from airflow_ddl_provider.model.options import is_matched, options_of, trace, with_kept
+from airflow_ddl_provider.model.options import hidden_columns, is_matched, options_of, trace, with_kept
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.states import Hold, Listing, Severity, State
 from airflow_ddl_provider.model.subscription import matching
@@ -42,6 +42,8 @@ class Tracker:
         self.origins = {r.seen.id: (r.seen, r.bindings) for r in self.by_name.values() if r.seen}
         self.archive_files = ArchiveFiles(self.subscription, self.listing)
         self.described: dict[str, Table] = {}
+        self.views = (self.subscription.without_hashes, self.subscription)
+        """Suspects are found twice, since a column that may be a hashed one is harmless if it is hashed itself."""
 
     def _without_copies(self, listing: list[Table]) -> list[Table]:
         """Keeps wildcards from matching our own copies, where the source and the target are one database."""
@@ -65,14 +67,15 @@ class Tracker:
         subscribed = [table for table in self.listing if self._is_subscribed(table)]
         limits.require_few_tables(self.subscription.name, subscribed)
         described = self.described = {table.id: table for table in self.snapshot.describe(subscribed, known)}
-        suspected = {} if self.context.source.has_ids else self._suspects()
+        suspected = [{} for _ in self.views] if self.context.source.has_ids else self._suspects()
         self._move_records(described)
         inherited = {table.id: self._origin(table) for table in self.listing}
         tables, present = [], set()
         for table in self.listing:
             before, bindings = inherited[table.id]
             if table.id in described:
-                tables.append(self._track(described[table.id], before, bindings, suspected.get(table.id, ())))
+                suspects = [each.get(table.id, []) for each in suspected]
+                tables.append(self._track(described[table.id], before, bindings, suspects))
             elif not self._keep_hidden(table, before, bindings):
                 continue
             present.add(table.full_name)
@@ -114,10 +117,14 @@ class Tracker:
         archive_file = self.archive_files.archive.archive_file(table, [before]) if self.archive_files.archive else None
         return archive_file is not None and find(before.name, archive_file.former_names) is not None
 
-    def _suspects(self) -> dict[str, list[str]]:
+    def _suspects(self) -> list[dict[str, list[str]]]:
+        """Returns each table's suspects, for each of `views`."""
         vanished = [(record.seen, record.bindings) for record in self._guess_renames() if record.seen]
-        bindings = (record.bindings for record in self.by_name.values())
-        return exclusions.suspects_across_tables(self.subscription, self.described, self.origins, bindings, vanished)
+        bindings = [record.bindings for record in self.by_name.values()]
+        return [
+            exclusions.suspects_across_tables(each, self.described, self.origins, bindings, vanished)
+            for each in self.views
+        ]
 
     def _move_records(self, subscribed: dict[str, Table]) -> None:
         wanted = {
@@ -142,18 +149,22 @@ class Tracker:
         return self.by_name[name]
 
     def _track(
-        self, table: Table, before: Table | None, bindings: OptionBindings, suspects: Sequence[str]
+        self, table: Table, before: Table | None, bindings: OptionBindings, suspects: Sequence[list[str]]
     ) -> TrackedTable:
         record = self._record(table.full_name)
         renames = {}
         if before and not self.context.source.has_ids:
             renames = self.archive_files.of(record, table).renames(before, table)
         if before and (before.id != table.id or not self.context.source.has_ids):
-            suspects = [*suspects, *suspect_columns(self.subscription, table, before, bindings, renames)]
+            own = (suspect_columns(each, table, before, bindings, renames) for each in self.views)
+            suspects = [theirs + ours for theirs, ours in zip(suspects, own, strict=True)]
         bindings = trace(self.subscription, table, before, bindings, renames)
         if record.stamp:
             bindings = with_kept(self.subscription, bindings, record.stamp.layout)
-        record.bind(replace(bindings, suspects=tuple(dict.fromkeys([*bindings.suspects, *suspects]))))
+        excluded, protected = suspects
+        hidden = {column.id for column in hidden_columns(self.subscription, table, bindings)} if protected else ()
+        new = [*excluded, *(id_ for id_ in protected if id_ not in hidden)]
+        record.bind(replace(bindings, suspects=tuple(dict.fromkeys([*bindings.suspects, *new]))))
         if record.hidden or record.state == State.DROPPED:
             record.show()
             if record.paused:
@@ -211,7 +222,7 @@ class Tracker:
             return False
         excluded = excluded_by(self.subscription, record.name, bindings)
         renamed = excluded and not (seen.part_of or matching(record.name, self.subscription.exclude))
-        guarded = excluded or options_of(self.subscription, record.name, bindings).exclude_columns
+        guarded = excluded or options_of(self.subscription, record.name, bindings).protects
         return bool(renamed or (guarded and self.snapshot.is_foreign(seen)))
 
     def _stop_following(self, record: TableRecord) -> None:

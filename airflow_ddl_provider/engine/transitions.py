@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from airflow_ddl_provider.engine import secret_names
 from airflow_ddl_provider.engine.context import TrackedTable
 from airflow_ddl_provider.engine.pending import expire_approval
 from airflow_ddl_provider.engine.planning import PlannedTable
@@ -83,4 +84,5 @@ def stop_newcomers(session: LedgerSession, tables: Sequence[TrackedTable]) -> No
 def settle(session: LedgerSession, record: TableRecord, digest: str) -> None:
     """Makes the table active, because its target equals the snapshot."""
     record.settle(digest)
+    secret_names.warn(session, record)
     session.set_state(record, State.ACTIVE)

@@ -152,9 +152,10 @@ def _order_repair(session: LedgerSession, record: TableRecord, finding: Verifica
     """Puts the repair into the backlog, so that any cycle carries it out, even if this process dies."""
     if _awaits_repair(record):
         record.mark(None)
+    hashed = record.stamp is not None and record.stamp.layout.has_hashed_key
     if finding.fault:
         session.add_resync(record, ResyncReason.RELOAD, _FAULTY)
-    elif keys is not None and len(keys) == finding.differing and not finding.behind:
+    elif keys is not None and len(keys) == finding.differing and not (finding.behind or hashed):
         session.add_keys(record, keys)
     else:
         session.add_resync(record, ResyncReason.TOUCHED)

@@ -20,7 +20,8 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationErr
 
 from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.get_provider_info import OPTIONS, SECTION
-from airflow_ddl_provider.model.errors import SetupError
+from airflow_ddl_provider.model.errors import SetupError, TableError
+from airflow_ddl_provider.model.hashing import HashKey
 from airflow_ddl_provider.model.policy import DEFAULT_POLICY, Policy
 from airflow_ddl_provider.model.subscription import Subscription
 
@@ -66,6 +67,21 @@ def source_endpoint(subscription: Subscription) -> Endpoint:
     """Returns the source's endpoint, with that of its standby if the subscription names one."""
     source = endpoint(subscription.source_conn_id)
     return replace(source, standby=endpoint(subscription.read_conn_id)) if subscription.read_conn_id else source
+
+
+def hash_key(subscription: Subscription) -> HashKey | TableError | None:
+    """Returns the subscription's hash key, or the error for the tables that need it."""
+    if (conn_id := subscription.hash_key_conn_id) is None:
+        return None
+    remedy = "Give it a long random password, such as one from `openssl rand -hex 32`, and keep that for good."
+    try:
+        password = BaseHook.get_connection(conn_id).password or ""
+    except AirflowNotFoundException:
+        cause = f"Airflow has no connection {conn_id}, whose password is to be the hash key."
+        return TableError(cause, f"Create it, or set AIRFLOW_CONN_{conn_id.upper()}. {remedy}")
+    if not password.strip():
+        return TableError(f"Connection {conn_id} has no password, which is to be the hash key.", remedy)
+    return HashKey(password.encode(errors="surrogateescape"), subscription.name)
 
 
 def _path(connection: Any) -> str:

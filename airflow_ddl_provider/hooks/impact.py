@@ -18,6 +18,7 @@ from airflow_ddl_provider.hooks.scratch_guard import answers, require_apart
 from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.store import Ledger
 from airflow_ddl_provider.model.errors import InvalidRequest, Problem, SetupError
+from airflow_ddl_provider.model.hashing import AnyKey
 from airflow_ddl_provider.model.impact import Impact
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Table
 from airflow_ddl_provider.model.subscription import Subscription
@@ -81,7 +82,8 @@ def impact(
 
         # A standby and a window decide only where and when production's rows are read.
         rehearsed = subscription.model_copy(update={"read_conn_id": None, "load_window": None})
-        result = foretell(Context(rehearsed, scratch, target, ledger, connections.settings()), records, migrate)
+        key = AnyKey(b"impact", subscription.name) if subscription.hash_key_conn_id else None
+        result = foretell(Context(rehearsed, scratch, target, ledger, connections.settings(), key), records, migrate)
     notes = [] if records else ["The ledger was not read, so the tables' rows and load times are unknown."]
     if not target.live:
         notes.append("The target was not read, so its views and other people's tables are unknown.")

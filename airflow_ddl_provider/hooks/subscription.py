@@ -82,7 +82,9 @@ class SubscriptionHook(BaseHook):
             stack.callback(source.close)
             stack.callback(target.close)
             target.read_only = read_only
-            yield Context(subscription, source, target, ledger, connections.settings())
+            yield Context(
+                subscription, source, target, ledger, connections.settings(), connections.hash_key(subscription)
+            )
 
     @contextmanager
     def _cycling(self, only: Collection[str] | None) -> Iterator[Context]:

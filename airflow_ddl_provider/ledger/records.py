@@ -242,6 +242,8 @@ class TableRecord:
     last_load: FinishedLoad | None = None
     required_types: tuple[RequiredType, ...] = ()
     """The types that values need, until the target has them. Those found under `"auto"` stay, so that it ends."""
+    warned_secrets: tuple[int, ...] = ()
+    """The ids of the target columns of which an event has said that they may hold a secret in the clear."""
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__ and self.__dict__[name] != value:
@@ -415,6 +417,9 @@ class TableRecord:
     def note_damage(self, summary: str) -> None:
         """Notes that the copy has wrong rows which nothing is mending. An empty summary clears that."""
         self.damage = summary
+
+    def note_secrets(self, columns: tuple[int, ...]) -> None:
+        self.warned_secrets = columns
 
     def note_overwritten(self) -> None:
         self.overwritten = True

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from airflow_ddl_provider.model.errors import TableError
+from airflow_ddl_provider.model.hashing import PLAIN_KINDS, hash_type
 from airflow_ddl_provider.model.layout import TargetCapabilities
 from airflow_ddl_provider.model.options import ResolvedOptions
 from airflow_ddl_provider.model.schema import Column, Table
@@ -77,6 +78,8 @@ class ColumnTypes:
 
     def candidates(self, column: Column) -> list[Type]:
         """Returns the types that the options allow the column, the best first."""
+        if column.id in self.resolved.hashed:
+            return [hash_type(self.capabilities)]
         chosen, key = self.chosen(column), column.id in self.table.key
         if chosen is None or chosen == AUTO:
             element = self._mapped(element_names(column)) if self.resolved.type_map else None
@@ -91,6 +94,8 @@ class ColumnTypes:
 
     def of(self, column: Column, existing: Type | None = None, was: Type | None = None) -> Type:
         """Returns the column's next type. `existing` is its type in the target, and `was` its last at the source."""
+        if column.id in self.resolved.hashed:
+            return hash_type(self.capabilities)
         candidates, chosen, was = self.candidates(column), self.chosen(column), was or column.type
         if existing and chosen is None and self.capabilities.keeps(existing, column.type):
             return existing
@@ -110,6 +115,9 @@ class ColumnTypes:
     def initial_default(self, column: Column, type_: Type) -> str | None:
         """Returns the column's value in old rows, as a text of this type. None if the rows must be read to tell."""
         text, key = column.initial_default, column.id in self.table.key
+        if column.id in self.resolved.hashed:
+            is_plain = column.type.kind in PLAIN_KINDS
+            return self.resolved.required_key().hash(text, column.type) if text is not None and is_plain else None
         defaults = default_types(column, key, self.capabilities)
         if text is None or text in _SPECIAL_VALUES or type_ not in defaults:
             return None

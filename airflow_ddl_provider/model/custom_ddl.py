@@ -48,6 +48,21 @@ def about_uncopied(archive_file: ArchiveFile, uncopied: Sequence[str], schema_up
     )
 
 
+def avoiding_hashed(
+    archive_file: ArchiveFile, applied_statements: Sequence[str], schema_update: SchemaUpdate
+) -> Choice | None:
+    """Chooses our own statements if a person's touch a hashed column, since those may hold a clear value."""
+    columns = (*schema_update.after.columns, *(old for old, _ in schema_update.pairs))
+    hashed = [column.name for column in columns if column.hashed]
+    pending = [statement for statement in archive_file.statements if statement.digest not in applied_statements]
+    theirs = [s for s in pending if any(find(name, hashed) for e in s.edits for name in (e.column, e.to) if name)]
+    if not (theirs or (pending and schema_update.rehashed)):
+        return None
+    note = f"{_where(archive_file, theirs or pending)} was not run: our own statements change a table's hashed columns."
+    done = (*already_applied(archive_file, schema_update.after), *(statement.digest for statement in theirs))
+    return Choice(schema_update, done, (note,))
+
+
 def choose(
     archive_file: ArchiveFile,
     applied_statements: Sequence[str],

@@ -144,6 +144,8 @@ def _with_archive(drift: Drift, schema_update: SchemaUpdate, capabilities: Targe
         raise TableError(f"The table has changed, and its schema archive cannot be used. {faults}", "Correct that.")
     if not (capabilities.runs_sql and drift.archive_file.statements):
         return custom_ddl.Choice(schema_update, notes=drift.archive_file.notes)
+    if choice := custom_ddl.avoiding_hashed(drift.archive_file, drift.stamp.applied_statements, schema_update):
+        return choice
     names = [drift.resolved.names.get(column.id, column.name) for column in drift.table.columns]
     uncopied = [
         column.name
@@ -210,7 +212,7 @@ def _unhindered(
 ) -> TablePlan:
     """Returns the plan that makes the table right, without asking whether the policy allows it."""
     causes = ["a reload was asked for"] if drift.asked else []
-    causes += outcome.incompatible
+    causes += outcome.incompatible + outcome.reloads
     causes += filter(
         None, [drift.owed, _ELSEWHERE if drift.elsewhere else None, drift.found.disturbed if drift.found else None]
     )
@@ -241,12 +243,14 @@ def _unhindered(
 def _hindrance(drift: Drift, policy: Policy, plan: TablePlan, outcome: Outcome) -> tuple[Action, str, str] | None:
     """Returns what keeps the plan from running now: the action, the cause and the next step."""
     approved = drift.approved == plan.digest
-    suspects = [drift.table.column(id_).name for id_ in drift.suspects if id_ not in drift.resolved.excluded]
+    cleared = drift.resolved.excluded | drift.resolved.hashed_outright
+    suspects = [drift.table.column(id_).name for id_ in drift.suspects if id_ not in cleared]
     if suspects and not approved:
+        what, remedy = ("excluded or hashed", "exclude or hash") if drift.resolved.hash_key else ("excluded", "exclude")
         return (
             Action.AWAIT_APPROVAL,
-            f"Something excluded may be back under a new name, and would be copied: {', '.join(suspects)}.",
-            "If so, exclude the new name too. If not, approve the plan.",
+            f"Something {what} may be back under a new name, and would be copied: {', '.join(suspects)}.",
+            f"If so, {remedy} the new name too. If not, approve the plan.",
         )
     restrictions = policy.restrictions or frozenset()
     if Restriction.CHANGE_DURING_LOAD in restrictions and drift.loading and _material(diff(drift.loading, drift.table)):

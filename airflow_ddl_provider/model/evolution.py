@@ -10,6 +10,7 @@ from airflow_ddl_provider.model.column_patterns import catches_kept
 from airflow_ddl_provider.model.column_types import ColumnTypes
 from airflow_ddl_provider.model.drift import Change, ChangeKind, pair_columns
 from airflow_ddl_provider.model.errors import TableError
+from airflow_ddl_provider.model.hash_columns import HashColumnEvolver, change_text, only_rehashes_key
 from airflow_ddl_provider.model.layout import (
     MARKS,
     InspectedTable,
@@ -38,6 +39,8 @@ class Outcome:
     changes: list[Change] = field(default_factory=list)
     """Changes to the subscription and to the target. The source's own changes come from `diff`."""
     rereads: list[str] = field(default_factory=list)
+    reloads: list[str] = field(default_factory=list)
+    """Reasons for a reload that the policy's `incompatible` has no say in."""
     incompatible: list[str] = field(default_factory=list)
     initial_defaults: dict[int, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -115,6 +118,7 @@ class SchemaEvolver:
         self.types = ColumnTypes(self.table, self.resolved, self.capabilities)
         self.externally_managed = self.before is not None and self.resolved.existing == "use"
         self.replacing = self.before is not None and self.stamp is None and not self.externally_managed
+        self.hashes = HashColumnEvolver(self.resolved, self.capabilities, self.ids, self.externally_managed)
         self.soft_deletes = any(kind in MARKS for kind in self.resolved.sync_columns)
         old = self.stamp.source if self.stamp else None
         self.moved = pair_columns(old, self.table, self.renames) if old else {}
@@ -122,6 +126,8 @@ class SchemaEvolver:
 
     def schema_update(self) -> SchemaUpdate:
         target_columns = self._surviving_columns()
+        if not self.replacing:
+            target_columns = self.hashes.with_kept(target_columns, keyed=bool(self.table.key))
         replicated = {target_column.source for target_column in target_columns}
         for column in self.table.columns:
             if column.id not in replicated and column.id not in self.resolved.excluded:
@@ -139,10 +145,16 @@ class SchemaEvolver:
             properties=self._properties(),
         )
         schema_update = SchemaUpdate(self.before, after, externally_managed=self.externally_managed)
-        if schema_update.rekeyed and self.stamp:
+        rehashed = {new.id for _, new in schema_update.rehashed}
+        if schema_update.rekeyed and self.stamp and not only_rehashes_key(schema_update):
             self.outcome.incompatible.append("the key changed")
         # Rows of someone else's table are matched by the source's key, so that their own columns keep their values.
-        clear = self.replacing or (schema_update.rekeyed and self.stamp is not None) or _unmatchable(schema_update)
+        clear = (
+            self.replacing
+            or (schema_update.rekeyed and self.stamp is not None)
+            or bool(rehashed & set(after.key))
+            or _unmatchable(schema_update)
+        )
         last = self.stamp or self.other
         schema_update = replace(schema_update, clear=clear, backup_tables=last.backup_tables if last else ())
         if self.replacing:
@@ -150,10 +162,23 @@ class SchemaEvolver:
             lost = f"its rows and these columns: {columns}" if columns else "its rows"
             text = f"the target table {after.identifier} is replaced, and loses {lost}"
             self.outcome.changes.append(Change(ChangeKind.TARGET, text))
-        return replace(
-            schema_update,
-            backup_table=self._backup_name(schema_update) if self._loses_kept_values(schema_update) else None,
-        )
+        if self._loses_kept_values(schema_update):
+            schema_update = replace(schema_update, backup_table=self._backup_name(schema_update))
+        return self._with_rehashing(schema_update) if rehashed else schema_update
+
+    def _with_rehashing(self, update: SchemaUpdate) -> SchemaUpdate:
+        """Reports the columns whose hashing changes, and sees to it that no clear value of theirs is kept aside."""
+        texts = [change_text(old, new) for old, new in update.rehashed]
+        self.outcome.reloads += texts
+        if self.stamp:
+            self.outcome.changes += [Change(ChangeKind.SUBSCRIPTION, text) for text in texts]
+        if self.replacing and update.backup_table:
+            # That backup has only another subscription's kept columns, and none that is to be hashed.
+            return update
+        if self.stamp:
+            self.hashes.require_same_texts(update, self.stamp.source)
+        self.outcome.notes += self.hashes.notes(update)
+        return replace(update, backup_table=None) if update.newly_hashed else update
 
     def _with_sync_columns(self, columns: list[TargetColumn]) -> list[TargetColumn]:
         name = self.table.full_name
@@ -178,10 +203,12 @@ class SchemaEvolver:
         for column in [column for column in columns if column.id in self.stranded.columns]:
             assert self.before is not None
             id_, name = next(self.ids), self._dropped_name(column, columns)
-            columns.append(TargetColumn(id_, id_, name, self.before.column(column.id).type, origin=column.id))
+            old = self.before.column(column.id)
+            columns.append(TargetColumn(id_, id_, name, old.type, origin=column.id, hashed=old.hashed))
+            what = f"The hashes in {column.name} cannot be undone" if old.hashed else None
             self.outcome.notes.append(
-                f"Some old values of {column.name} do not fit {column.type}. They are kept in column {name}, "
-                "so that deleted rows lose nothing."
+                f"{what or f'Some old values of {column.name} do not fit {column.type}'}. They are kept in column "
+                f"{name}, so that deleted rows lose nothing."
             )
         return columns
 
@@ -261,7 +288,9 @@ class SchemaEvolver:
             return set()
         excluded = {self.table.column(id_).name for id_ in self.resolved.excluded} | self.resolved.absent
         names = {column.name for column in (*kept, *self.other.layout.key_columns)} - excluded
-        return {name for name in names if not catches_kept(self.resolved.excluded_patterns, name)}
+        hashed = [self._name(self.table.column(id_)) for id_ in self.resolved.hashed]
+        entries = (*self.resolved.excluded_patterns, *self.resolved.hashed_names, *hashed)
+        return {name for name in names if not catches_kept(entries, name)}
 
     def _is_newly_hidden(self, kept: TargetColumn) -> bool:
         """Returns whether an exclusion catches a column that the source does not feed, or no longer will."""
@@ -303,10 +332,15 @@ class SchemaEvolver:
                 self._note(f"column {new.name} is now to be {'nullable' if new.nullable else 'NOT NULL'}")
         elif self.soft_deletes and not self.externally_managed:
             new = self._with_nullable(new, True)
-        if not self.externally_managed and (self.types.chosen(column) or not self._ignores("modify")):
-            new = replace(new, type=self.types.of(column, None if self.replacing else target_column.type, was.type))
         if not widens(was.type, column.type):
             self.outcome.rereads.append(f"the values of {column.name} may have changed with its type")
+        if column.id in self.resolved.hashed:
+            return self.hashes.hashed(new)
+        if new.hashed:
+            new = replace(new, hashed=None)
+            return new if self.externally_managed else replace(new, type=self.types.of(column), field_id=next(self.ids))
+        if not self.externally_managed and (self.types.chosen(column) or not self._ignores("modify")):
+            new = replace(new, type=self.types.of(column, None if self.replacing else target_column.type, was.type))
         if new.type == target_column.type:
             return new
         if was.type == column.type and self.stamp and self.types.has_outgrown(column, target_column.type):
@@ -355,6 +389,8 @@ class SchemaEvolver:
             return
         id_ = next(self.ids)
         target_column = TargetColumn(id_, id_, name, self.types.of(column), True, column.comment, column.id)
+        if column.id in self.resolved.hashed:
+            target_column = replace(target_column, hashed=self.resolved.required_key().fingerprint)
         nullable = self._nullable(column)
         columns.append(
             self._with_nullable(target_column, nullable) if self.before else replace(target_column, nullable=nullable)

@@ -1,4 +1,4 @@
-"""Rules that keep excluded tables and columns out of the target, whatever they are renamed to."""
+"""Rules that keep what is excluded or hashed from reaching the target, whatever it is renamed to."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import OptionBindings
 from airflow_ddl_provider.model.options import ResolvedOptions, hidden_columns
 from airflow_ddl_provider.model.schema import Column, Table
-from airflow_ddl_provider.model.subscription import Subscription, matching
+from airflow_ddl_provider.model.subscription import Subscription, TableOptions, matching
 
 
 def excluded_by(subscription: Subscription, name: str, bindings: OptionBindings) -> str | None:
@@ -26,7 +26,7 @@ def names_when_excluded(subscription: Subscription, name: str, bindings: OptionB
 
 
 def guarded_columns(subscription: Subscription, table: Table, bindings: OptionBindings) -> list[Column]:
-    """Returns the excluded columns, and those that may be one under a new name."""
+    """Returns the excluded and the hashed columns, and those that may be one under a new name."""
     hidden = hidden_columns(subscription, table, bindings)
     return [column for column in table.columns if column in hidden or column.id in bindings.suspects]
 
@@ -38,7 +38,7 @@ def suspect_columns(
     bindings: OptionBindings,
     renames: Mapping[str, str] | None = None,
 ) -> list[str]:
-    """Returns the columns that may be an excluded one under a new name, where no ids link the two tables."""
+    """Returns the columns that may be an excluded or hashed one under a new name, where no ids link the tables."""
     old, new = [column.name for column in before.columns], [column.name for column in table.columns]
     suspects: set[str] = set()
     for hidden in (c.name for c in guarded_columns(subscription, before, bindings) if c.id not in (renames or {})):
@@ -83,9 +83,18 @@ def suspects_across_tables(
 
 
 def excluded_names(subscription: Subscription, keys: Iterable[str]) -> dict[str, str]:
-    """Returns the column names and patterns that these keys of `overrides` exclude, each with its key."""
+    """Returns the column names and patterns that these keys of `overrides` exclude or hash, each with its key."""
     overrides = subscription.overrides
-    return {column: key for key in keys if key in overrides for column in overrides[key].exclude_columns}
+    return {column: key for key in keys if key in overrides for column in overrides[key].protected}
+
+
+def protection_missed(options: TableOptions, column: Column, resolved: ResolvedOptions) -> str | None:
+    """Returns "excluded" or "hashed", if these options ask that for a column of this name and it has less."""
+    if column.id in resolved.excluded:
+        return None
+    if catches(options.exclude_columns, column.name):
+        return "excluded"
+    return "hashed" if catches(options.hash_columns, column.name) and column.id not in resolved.hashed else None
 
 
 def misspelt_exclusions(
@@ -95,15 +104,15 @@ def misspelt_exclusions(
     unmatched_columns: Mapping[str, str],
     unmatched_patterns: Collection[str],
 ) -> Iterator[TableError]:
-    """Yields an error for each exclusion that matches no table, and that may have been meant for this one."""
+    """Yields an error for each exclusion or hash that matches no table, and may have been meant for this one."""
     name = table.full_name
     for column in table.columns:
-        key = next((key for entry, key in unmatched_columns.items() if catches([entry], column.name)), None)
-        if key and column.id not in resolved.excluded:
-            yield TableError(
-                f"Its column {column.name} is excluded for {key}, which matches no table.",
-                "Correct that name in overrides, or remove the entry.",
-            )
+        for key in dict.fromkeys(unmatched_columns.values()):
+            if how := protection_missed(subscription.overrides[key], column, resolved):
+                yield TableError(
+                    f"Its column {column.name} is {how} for {key}, which matches no table.",
+                    "Correct that name in overrides, or remove the entry.",
+                )
     for pattern in unmatched_patterns:
         if matching(name.casefold(), [pattern.casefold()]) and name not in subscription.tables:
             yield TableError(

@@ -39,7 +39,7 @@ STORED_KEYS = {
         "key comment constraints last_id partition key_name properties", identifier="place", columns="slots"
     ),
     "TableIdentifier": _keys("schema name"),
-    "TargetColumn": _keys("id field_id name type nullable comment source foreign sync origin"),
+    "TargetColumn": _keys("id field_id name type nullable comment source foreign sync origin hashed"),
     "Partition": _keys("transform", column_id="slot"),
     "OptionBindings": _keys("options pinned excluded_by suspects later inherited excluded_as"),
     "RangeResult": _keys("receipt rows tally cause remedy points waiting required_types"),
@@ -56,7 +56,7 @@ STORED_KEYS = {
     "TableRecord": _keys(
         "name uid state cause next_step moved_at former_names hold seen followed_by stamp writing "
         "decided_under load plan announced approved divergence verified_at verification "
-        "damage overwritten accepted forecast_inputs urgent last_load required_types",
+        "damage overwritten accepted forecast_inputs urgent last_load required_types warned_secrets",
         bindings="lineage",
     ),
     "FinishedLoad": _keys("at rows seconds"),

@@ -62,6 +62,8 @@ class TargetColumn:
     sync: SyncKind | None = None
     origin: int | None = None
     """Of a kept column that holds the values which another column's new type could not: the id of that column."""
+    hashed: str | None = None
+    """If it holds hashes: the fingerprint of their key."""
 
     @property
     def role(self) -> Role:
@@ -109,6 +111,11 @@ class TableLayout:
     def key_labels(self) -> list[str]:
         return [column.label for column in self.key_columns]
 
+    @property
+    def has_hashed_key(self) -> bool:
+        """Whether the copy's keys are of no use for finding rows at the source."""
+        return any(column.hashed for column in self.key_columns)
+
     def having(self, role: Role) -> list[TargetColumn]:
         return [column for column in self.columns if column.role == role]
 
@@ -151,7 +158,7 @@ class OptionBindings:
     later: tuple[str, ...] = ()
     """The keys in `Subscription.overrides` that match the table's later names. Each overrides those before it."""
     inherited: tuple[str, ...] = ()
-    """The keys in `Subscription.overrides` of a table of which this is or was a partition. Only exclusions apply."""
+    """The keys in `Subscription.overrides` of a table of which this is or was a partition. Only protections apply."""
     excluded_as: tuple[str, ...] = ()
     """The names under which it, or a table of which it was a partition, was excluded."""
 
@@ -256,6 +263,20 @@ class SchemaUpdate:
     def rebuilt(self) -> list[tuple[TargetColumn, TargetColumn]]:
         """Returns the pairs whose values the target cannot take along to their new type."""
         return [(old, new) for old, new in self.pairs if old.field_id != new.field_id]
+
+    @property
+    def rehashed(self) -> list[tuple[TargetColumn, TargetColumn]]:
+        """Returns the pairs whose hashing begins, ends or takes another key."""
+        return [(old, new) for old, new in self.pairs if old.hashed != new.hashed]
+
+    @property
+    def newly_hashed(self) -> list[TargetColumn]:
+        return [new for old, new in self.rehashed if not old.hashed]
+
+    @property
+    def may_restore(self) -> bool:
+        """Whether the commit may put old rows back, which then lack the values that only the source has."""
+        return bool(self.after.having(Role.SYNC) or (self.after.target_only and self.rehashed))
 
     @property
     def ends_soft_deletes(self) -> bool:

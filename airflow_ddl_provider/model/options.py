@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import hashlib
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -12,7 +14,8 @@ from airflow_ddl_provider.model import type_names
 from airflow_ddl_provider.model.column_patterns import catches
 from airflow_ddl_provider.model.drift import pair_columns
 from airflow_ddl_provider.model.errors import TableError
-from airflow_ddl_provider.model.layout import OptionBindings, Role, SyncKind, TableLayout
+from airflow_ddl_provider.model.hashing import HashKey
+from airflow_ddl_provider.model.layout import OptionBindings, Role, SyncKind, TableLayout, TargetColumn
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
 from airflow_ddl_provider.model.subscription import Capture, Subscription, TableOptions, filled, is_wildcard, matching
@@ -20,6 +23,8 @@ from airflow_ddl_provider.model.types import Type, parse_type
 
 HIDES_COLUMNS = "hides_columns"
 """The key in `Table.facts` by which a source says that the table has columns which we may not see."""
+WITNESS = "witness"
+"""The key in `Table.facts` under which a source may list the keys of some rows, each as a dict by column id."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,13 @@ class ResolvedOptions:
     absent: frozenset[str] = frozenset()
     """Excluded names that no column of the source has now."""
     excluded_patterns: tuple[str, ...] = ()
+    hashed: frozenset[str] = frozenset()
+    hashed_outright: frozenset[str] = frozenset()
+    """Those of `hashed` that no mere pattern has caught."""
+    hashed_names: tuple[str, ...] = ()
+    """The names and patterns that make a kept column a hashed one."""
+    hash_key: HashKey | TableError | None = None
+    """The key, or why it cannot be had."""
     sync_columns: dict[SyncKind, str] = field(default_factory=dict)
     properties: dict[str, str] = field(default_factory=dict)
     type_map: dict[str, Type] = field(default_factory=dict)
@@ -54,15 +66,37 @@ class ResolvedOptions:
         """Returns whether a copy may keep this name, which `target_name` gives for some name of the source table."""
         return matching(name.casefold(), [self.template.format(schema="*", table="*").casefold()]) is not None
 
+    def required_key(self) -> HashKey:
+        if isinstance(self.hash_key, TableError):
+            raise TableError(self.hash_key.cause, self.hash_key.remedy)
+        assert self.hash_key is not None
+        return self.hash_key
+
+    def hashes_as(self, layout: TableLayout) -> bool:
+        """Returns whether a layout's replicated columns are hashed just as these options ask, and with their key."""
+        return all(
+            self.has_key_of(column) if column.source in self.hashed else not column.hashed
+            for column in layout.replicated
+        )
+
+    def has_key_of(self, column: TargetColumn) -> bool:
+        return bool(column.hashed and isinstance(self.hash_key, HashKey) and self.hash_key.has(column.hashed))
+
     def storable(self, table: Table) -> Table:
-        """Returns the table without the initial defaults of excluded columns, which the ledger must not hold."""
+        """Returns the table without the values of excluded and hashed columns, which the ledger must not hold."""
         columns = tuple(
             replace(c, initial_default=None, initial_default_known=False)
-            if self.problem or c.id in self.excluded
+            if self.problem or c.id in self.excluded or (c.id in self.hashed and c.initial_default is not None)
             else c
             for c in table.columns
         )
+        if isinstance(keys := table.facts.get(WITNESS), list) and any(self.hashed & key.keys() for key in keys):
+            table = replace(table, facts=table.facts | {WITNESS: witness_digest(keys)})
         return replace(table, columns=columns)
+
+
+def witness_digest(keys: object) -> str:
+    return hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -141,17 +175,20 @@ def repinned(bindings: OptionBindings, earlier: OptionBindings, renames: Mapping
 
 
 def with_kept(subscription: Subscription, bindings: OptionBindings, layout: TableLayout) -> OptionBindings:
-    """Pins the exclusions that name a kept column, so that they do not count as typos."""
+    """Pins the exclusions and hashes that name a kept column, so that they do not count as typos."""
     kept = {column.name for column in layout.having(Role.KEPT)}
     names = kept.intersection(options_of(subscription, "", bindings).protected)
     return replace(bindings, pinned=dict.fromkeys(sorted(names), ()) | bindings.pinned)
 
 
 def hidden_columns(subscription: Subscription, table: Table, bindings: OptionBindings) -> list[Column]:
-    """Returns the excluded columns of the table that the bindings were traced to."""
-    names = options_of(subscription, table.full_name, bindings).exclude_columns
-    ids = {id_ for name in names for id_ in bindings.pinned.get(name, ())}
+    """Returns the excluded and the hashed columns of the table that the bindings were traced to."""
+    ids = pinned_ids(bindings, options_of(subscription, table.full_name, bindings).protected)
     return [column for column in table.columns if column.id in ids]
+
+
+def pinned_ids(bindings: OptionBindings, names: Iterable[str]) -> frozenset[str]:
+    return frozenset(id_ for name in names for id_ in bindings.pinned.get(name, ()))
 
 
 _NO_OPTIONS = TableOptions()
@@ -162,7 +199,9 @@ def resolve(
 ) -> ResolvedOptions:
     """Resolves a table's options. Faulty ones leave it its `last_key`, so that mending them takes no reload."""
     options = options_of(subscription, table.full_name, bindings)
-    excluded = frozenset(column.id for column in hidden_columns(subscription, table, bindings))
+    hidden = frozenset(column.id for column in hidden_columns(subscription, table, bindings))
+    excluded = hidden & pinned_ids(bindings, options.exclude_columns)
+    aliases = [new for name, new in options.column_names.items() if catches(options.hash_columns, name)]
     ids = {name: pinned[0] for name, pinned in bindings.pinned.items() if pinned}
     template = options.target_name or "{table}"
     required = _required_columns(subscription, table.full_name, bindings)
@@ -175,6 +214,9 @@ def resolve(
         excluded=excluded,
         absent=frozenset(options.exclude_columns) - ids.keys(),
         excluded_patterns=tuple(filter(is_wildcard, options.exclude_columns)),
+        hashed=hidden - excluded,
+        hashed_outright=pinned_ids(bindings, (name for name in options.hash_columns if not is_wildcard(name))),
+        hashed_names=(*options.hash_columns, *aliases),
         names={ids[name]: new for name, new in options.column_names.items() if name in ids},
         types={ids[name]: parse_type(text) for name, text in options.types.items() if name in ids},
         key=None if options.key is None else tuple(ids[name] for name in options.key if name in ids),

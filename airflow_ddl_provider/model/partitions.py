@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from airflow_ddl_provider.model.errors import TableError
-from airflow_ddl_provider.model.exclusions import excluded_by, names_when_excluded
+from airflow_ddl_provider.model.exclusions import excluded_by, names_when_excluded, protection_missed
 from airflow_ddl_provider.model.identity import Origin
 from airflow_ddl_provider.model.layout import OptionBindings
-from airflow_ddl_provider.model.options import ResolvedOptions, hidden_columns, options_of, trace
+from airflow_ddl_provider.model.options import ResolvedOptions, hidden_columns, options_of, pinned_ids, trace
 from airflow_ddl_provider.model.schema import Table
-from airflow_ddl_provider.model.subscription import Subscription
+from airflow_ddl_provider.model.subscription import Subscription, TableOptions
 
 
 def ancestors(table: Table, here: Mapping[str, Table]) -> list[Table]:
@@ -41,7 +41,7 @@ def heirs(
     here = {table.id: table for table in listing}
 
     def hides_columns(table: Table) -> bool:
-        return bool(options_of(subscription, table.full_name, origin(table)[1]).exclude_columns)
+        return bool(options_of(subscription, table.full_name, origin(table)[1]).protected)
 
     def is_excluded(table: Table) -> bool:
         return bool(excluded_by(subscription, table.full_name, origin(table)[1]))
@@ -62,7 +62,7 @@ def heirs(
             before, earlier = origin(root)
             traced = trace(subscription, root, before, earlier)
             # A name that the root never had stays unpinned, so that it is a typo here too.
-            for name in traced.pinned.keys() & options_of(subscription, root.full_name, traced).exclude_columns:
+            for name in traced.pinned.keys() & options_of(subscription, root.full_name, traced).protected:
                 theirs = (ids[root.column(column).name] for column in traced.pinned[name])
                 pinned[name] = tuple(dict.fromkeys([*pinned.get(name, ()), *theirs]))
             names += names_when_excluded(subscription, root.full_name, earlier) if here[id_].part_of else ()
@@ -73,27 +73,39 @@ def heirs(
 
 def hidden_below(
     subscription: Subscription, here: Mapping[str, Table], children: Iterable[tuple[Table, OptionBindings]]
-) -> dict[str, dict[str, str]]:
-    """Returns, by the id of a parent, the columns that are excluded on an inheritance child, with the child's name."""
-    hidden: dict[str, dict[str, str]] = defaultdict(dict)
+) -> dict[str, dict[str, TableOptions]]:
+    """Returns, by the id of a parent and the name of an inheritance child, the columns that the child protects."""
+    hidden: dict[str, dict[str, TableOptions]] = defaultdict(dict)
     for child, bindings in children:
         if not here[child.id].parents:
             continue
+        excluded = pinned_ids(bindings, options_of(subscription, child.full_name, bindings).exclude_columns)
+        columns = hidden_columns(subscription, child, bindings)
+        options = TableOptions(
+            exclude_columns=tuple(column.name for column in columns if column.id in excluded),
+            hash_columns=tuple(column.name for column in columns if column.id not in excluded),
+        )
         for parent in ancestors(here[child.id], here):
-            hidden[parent.id] |= {
-                column.name: child.full_name for column in hidden_columns(subscription, child, bindings)
-            }
+            hidden[parent.id][child.full_name] = options
     return hidden
 
 
-def without_leak(table: Table, resolved: ResolvedOptions, hidden: Mapping[str, str]) -> tuple[Table, ResolvedOptions]:
+def without_leak(
+    table: Table, resolved: ResolvedOptions, hidden: Mapping[str, TableOptions]
+) -> tuple[Table, ResolvedOptions]:
     """Gives a problem to a parent whose copy would hold a column that is `hidden` on one of its children."""
-    leaks = [c.name for c in table.columns if c.name in hidden and c.id not in resolved.excluded]
+    leaks = {
+        column.name: (how, child)
+        for column in table.columns
+        for child, options in hidden.items()
+        if (how := protection_missed(options, column, resolved))
+    }
     if resolved.problem or not leaks:
         return table, resolved
+    name, (how, child) = next(iter(leaks.items()))
     problem = TableError(
-        f"Column {leaks[0]} is excluded for {hidden[leaks[0]]}, whose rows are also those of {table.full_name}.",
-        f"Exclude the column for {table.full_name} too, or exclude that table.",
+        f"Column {name} is {how} for {child}, whose rows are also those of {table.full_name}.",
+        f"{'Hash' if how == 'hashed' else 'Exclude'} the column for {table.full_name} too, or exclude that table.",
     )
     # With no key, none of the column's values can reach the ledger.
     keyed = any(column.name in leaks for column in table.key_columns)

@@ -100,6 +100,7 @@ class TableOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     exclude_columns: tuple[Name, ...] = ()
+    hash_columns: tuple[Name, ...] = ()
     policy: Policy = Policy()
     target_name: Template | None = None
     column_names: dict[Name, Name] = Field(default_factory=dict)
@@ -122,6 +123,8 @@ class TableOptions(BaseModel):
             raise ValueError("column_names gives two columns the same name")
         if both := set(self.exclude_columns) & {column for _, column in self.partitions}:
             raise ValueError(f"partition_by and exclude_columns both name {', '.join(sorted(both))}")
+        if both := set(self.hash_columns) & set(self.types):
+            raise ValueError(f"types and hash_columns both name {', '.join(sorted(both))}; a hash is always text")
         sync_names = [name.casefold() for name in (self.synced_at, self.deleted_at, self.deleted_flag) if name]
         if len(set(sync_names)) != len(sync_names):
             raise ValueError("synced_at, deleted_at and deleted_flag must each have a name of their own")
@@ -137,6 +140,7 @@ class TableOptions(BaseModel):
         """Returns these options, with unset fields taken from `older`, and with the exclusions of both."""
         merged = {
             "exclude_columns": tuple(dict.fromkeys([*older.exclude_columns, *self.exclude_columns])),
+            "hash_columns": tuple(dict.fromkeys([*older.hash_columns, *self.hash_columns])),
             "policy": self.policy.over(older.policy),
             "column_names": older.column_names | self.column_names,
             "properties": older.properties | self.properties,
@@ -148,16 +152,18 @@ class TableOptions(BaseModel):
     @property
     def protections(self) -> TableOptions:
         """Returns only the options that keep values out of the copy."""
-        return _NO_OPTIONS.model_copy(update={"exclude_columns": self.exclude_columns})
+        return _NO_OPTIONS.model_copy(
+            update={"exclude_columns": self.exclude_columns, "hash_columns": self.hash_columns}
+        )
 
     @property
     def protects(self) -> bool:
-        return bool(self.exclude_columns)
+        return bool(self.protected)
 
     @property
     def protected(self) -> tuple[str, ...]:
         """Returns the names and patterns of the columns whose values must not reach the copy."""
-        return self.exclude_columns
+        return (*self.exclude_columns, *self.hash_columns)
 
     @property
     def lasting(self) -> TableOptions:
@@ -199,6 +205,7 @@ class Subscription(BaseModel):
     max_parallel_reads: PositiveInt = 4
     type_map: TypeMap = Field(default_factory=dict)
     read_conn_id: Name | None = None
+    hash_key_conn_id: Name | None = None
     load_window: Annotated[str, AfterValidator(_window)] | None = None
 
     @model_validator(mode="after")
@@ -208,6 +215,8 @@ class Subscription(BaseModel):
         if self.source_conn_id == self.target_conn_id and self.target_schema in (None, "{schema}"):
             raise ValueError("source_conn_id and target_conn_id are the same, so target_schema must be given")
         for key, options in self.overrides.items():
+            if options.hash_columns and not self.hash_key_conn_id:
+                raise ValueError(f"hash_columns of {key} needs hash_key_conn_id, whose password is the key")
             one_name = options.target_name and not _has_placeholder(options.target_name)
             if is_wildcard(key) and one_name and not _has_placeholder(self.target_schema):
                 raise ValueError(f"overrides gives every table of {key} one target_name; put {{table}} into it")
@@ -220,6 +229,12 @@ class Subscription(BaseModel):
     @property
     def window(self) -> LoadWindow | None:
         return parse_window(self.load_window) if self.load_window else None
+
+    @property
+    def without_hashes(self) -> Subscription:
+        """Returns the subscription as it would be with no `hash_columns`."""
+        overrides = {key: each.model_copy(update={"hash_columns": ()}) for key, each in self.overrides.items()}
+        return self.model_copy(update={"overrides": overrides})
 
     @property
     def only_schema(self) -> str | None:

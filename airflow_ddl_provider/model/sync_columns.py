@@ -181,6 +181,8 @@ def touch_reason(
             return f"a default fills column {column.name}"
         if bearers.get(column.name, column.id) != column.id:
             return f"the name {column.name} passes to another column"
+    if update.rehashed:
+        return f"the hashing of column {update.rehashed[0][1].name} changes"
     if update.rebuilt and not carried:
         return f"the old values of {update.rebuilt[0][1].name} cannot be matched with the new ones"
     return "the schema archive's statements set values" if converted else None

@@ -59,8 +59,14 @@ def _datasets(source: Endpoint, target: Endpoint, stamp: Stamp) -> tuple[Dataset
         schemas.SchemaDatasetFacetFields(target_column.name, str(target_column.type), target_column.comment)
         for target_column in layout.columns
     ]
+    masks = {
+        column.name: [columns.Transformation("DIRECT", "TRANSFORMATION", "HMAC-SHA256", masking=True)]
+        for column in layout.replicated
+        if column.hashed
+    }
     origins = {
-        replicated: columns.Fields([columns.InputField(namespace, name, c.name)]) for replicated, c in feeding.items()
+        replicated: columns.Fields([columns.InputField(namespace, name, c.name, masks.get(replicated, []))])
+        for replicated, c in feeding.items()
     }
     facets = {
         "schema": schemas.SchemaDatasetFacet(written),

@@ -54,15 +54,20 @@ def side_by_side(subscription: Subscription, record: TableRecord) -> list[Pair]:
 
     pairs = []
     if table:
-        excluded = resolve(subscription, table, record.bindings).excluded
+        resolved = resolve(subscription, table, record.bindings)
         replicated, changes = _target_columns(record, table), _changes(record, table)
         for column in table.columns:
             target_column = replicated.get(column.id)
             source = Side(column.name, type_name(column.type), column.nullable, column.id in table.key)
-            if column.id in excluded:
+            if column.id in resolved.excluded:
                 pairs.append(Pair(source, target(target_column), "excluded", drifted=target_column is not None))
             elif drift := _drift(changes, column):
                 pairs.append(Pair(source, target(target_column), drift, drifted=True))
+            elif target_column and bool(target_column.hashed) != (column.id in resolved.hashed):
+                note = "to be copied in the clear" if target_column.hashed else "to be hashed"
+                pairs.append(Pair(source, target(target_column), note, drifted=True))
+            elif column.id in resolved.hashed and (target_column or not stamp):
+                pairs.append(Pair(source, target(target_column), "hashed"))
             else:
                 pairs.append(
                     Pair(
@@ -74,6 +79,7 @@ def side_by_side(subscription: Subscription, record: TableRecord) -> list[Pair]:
         columns = [target_column for target_column in columns if target_column not in replicated.values()]
     for target_column in columns:
         note = f"sync column: {target_column.sync}" if target_column.sync else _NO_SOURCE[target_column.role]
+        note += ", hashed" if target_column.hashed else ""
         pairs.append(Pair(None, target(target_column), note, drifted=target_column.source is not None))
     return pairs
 

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from airflow_ddl_provider.drivers import db2, generic, quote
 from airflow_ddl_provider.model.column_patterns import catches
 from airflow_ddl_provider.model.errors import TableError, TransientError
+from airflow_ddl_provider.model.options import WITNESS, witness_digest
 from airflow_ddl_provider.model.schema import Column, ResyncReason, Table, Trait
 from airflow_ddl_provider.rows.matching import distinct
 from airflow_ddl_provider.sources.base import (
@@ -92,8 +93,8 @@ class Db2Snapshot(ScanningSnapshot, LogSnapshot):
                 witness = self._witness(table)
         except sa.exc.DBAPIError:
             # Reading its rows will meet the same obstacle, and report it for this table alone.
-            return replace(table, facts=table.facts | {"witness": before.facts.get("witness") if before else None})
-        return replace(table, columns=tuple(columns), facts=table.facts | {"witness": witness})
+            return replace(table, facts=table.facts | {WITNESS: before.facts.get(WITNESS) if before else None})
+        return replace(table, columns=tuple(columns), facts=table.facts | {WITNESS: witness})
 
     def _is_empty(self, table: Table, column: Column) -> bool:
         filled = f"SELECT 1 FROM {name_of(table)} T WHERE T.{quote(column.name)} IS NOT NULL AND"
@@ -220,11 +221,11 @@ class Db2Snapshot(ScanningSnapshot, LogSnapshot):
 
         They are ruled out if the sampled rows that the CD table does not mention are still there.
         """
-        witnesses, now = before.facts.get("witness"), table.facts.get("witness")
+        witnesses, now = before.facts.get(WITNESS), table.facts.get(WITNESS)
         if not witnesses:
             return False
         if not isinstance(witnesses, list) or not set(witnesses[0]) <= set(table.logged):
-            return bool(witnesses != now)
+            return witnesses not in (now, witness_digest(now))
         keyed = replace(table, key=tuple(witnesses[0]))
         key, untouched = keyed.key_columns, {tuple(witness.values()) for witness in witnesses}
         for keys in self.capture.keys(keyed, registration, low, high):

@@ -97,7 +97,7 @@ def _alters(schema_update: SchemaUpdate, old: TableLayout) -> Iterator[str]:
         alter_column, rebuilt = f"ALTER COLUMN {quote(column.name)}", was.field_id != column.field_id
         if not was.nullable and (column.nullable or rebuilt):
             yield f"{alter} {alter_column} DROP NOT NULL"
-        if was.type.native != column.type.native:
+        if was.type.native != column.type.native or rebuilt:
             retypes.append(f"{alter_column} TYPE {column.type}{' USING NULL' if rebuilt else ''}")
     if retypes:
         yield f"{alter} {', '.join(retypes)}"

@@ -105,7 +105,7 @@ def require_unhindered(schema_update: SchemaUpdate, found: Sequence[Dependent]) 
         for column in schema_update.removed:
             blocked[f"drop column {column.name}"] = [one.name for one in staying if one.column == column.name]
         for old, new in schema_update.pairs:
-            if old.type.native != new.type.native:
+            if old.type.native != new.type.native or old.field_id != new.field_id:
                 kinds = (*_READERS, "pg_publication_rel", *(() if _comparable(old, new) else ["foreign key"]))
                 names = [one.name for one in staying if one.column == old.name and one.kind in kinds]
                 blocked[f"change column {old.name} to {new.type}"] = names

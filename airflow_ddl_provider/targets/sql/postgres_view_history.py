@@ -151,7 +151,7 @@ class ViewHistory(NameHistory):
                 if new.id != old.id:
                     swapped.append((view, old, new))
                     changes.setdefault(f"give the name {new.name} to another column", []).append(view)
-                elif new.type.native != old.type.native:
+                elif new.type.native != old.type.native or new.field_id != old.field_id:
                     changes.setdefault(f"change column {old.name} to {new.type}", []).append(view)
             if view.groups_by_key and update.rekeyed and not update.externally_managed:
                 changes.setdefault("change its key", []).append(view)

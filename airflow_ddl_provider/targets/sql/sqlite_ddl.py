@@ -10,7 +10,7 @@ from decimal import Decimal
 import pyarrow as pa
 
 from airflow_ddl_provider.drivers import literal, quote
-from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
+from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.rows.values import STRING, typed
 from airflow_ddl_provider.targets.sql.dialect import Script, name_of, names
@@ -47,12 +47,13 @@ def script(schema_update: SchemaUpdate) -> Script:
         before = was.get(column.id)
         loose = before is None or before.nullable or before.field_id != column.field_id
         # Rows that are restored into a cleared table may lack the value too.
-        empty = schema_update.clear and not new.having(Role.SYNC)
+        empty = schema_update.clear and not schema_update.may_restore
         return replace(column, nullable=column.nullable or (loose and not empty))
 
     between = replace(new, columns=tuple(map(meanwhile, new.columns)))
     copied = not schema_update.externally_managed and (
         schema_update.rekeyed
+        or bool(schema_update.rebuilt)
         or any(column.id not in was and not column.nullable for column in between.columns)
         or any(_definition(was[column.id]) != _definition(column) for column in between.columns if column.id in was)
     )

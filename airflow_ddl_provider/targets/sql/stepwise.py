@@ -332,7 +332,7 @@ def _with_old_types(stamp: str, old_stamp: str, names: Sequence[str]) -> str:
     """Returns a stamp's JSON, with these columns defined as in the older stamp."""
     new, old = from_json(Stamp, stamp), {column.id: column for column in from_json(Stamp, old_stamp).layout.columns}
     columns = (
-        replace(column, field_id=was.field_id, type=was.type, nullable=was.nullable)
+        replace(column, field_id=was.field_id, type=was.type, nullable=was.nullable, hashed=was.hashed)
         if column.name in names and (was := old.get(column.id))
         else column
         for column in new.layout.columns

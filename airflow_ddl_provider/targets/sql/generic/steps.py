@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableLayout, TargetColumn
+from airflow_ddl_provider.model.layout import SchemaUpdate, TableLayout, TargetColumn
 from airflow_ddl_provider.targets.sql.dialect import Step
 from airflow_ddl_provider.targets.sql.generic.statements import Statements
 from airflow_ddl_provider.targets.sql.stepwise import scratch
@@ -80,7 +80,10 @@ class Stepper:
         stay = [(old, new) for old, new in schema_update.pairs if old.field_id == new.field_id]
         stay = [] if schema_update.clear else stay
         # Rows that are copied, or restored with their sync columns, may lack the values of the other columns.
-        filled, gets_old_rows = {new.id for old, new in stay if not old.nullable}, bool(stay or after.having(Role.SYNC))
+        filled, gets_old_rows = (
+            {new.id for old, new in stay if not old.nullable},
+            bool(stay or schema_update.may_restore),
+        )
         columns = (replace(c, nullable=c.nullable or (gets_old_rows and c.id not in filled)) for c in after.columns)
         after = replace(after, columns=tuple(columns))
         detour = replace(after, identifier=scratch("copy", after.identifier))
