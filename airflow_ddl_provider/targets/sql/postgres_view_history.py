@@ -64,6 +64,7 @@ class ViewHistory(NameHistory):
             self.origin != self.identifier
             or update.removed
             or update.rekeyed
+            or update.rebuilt
             or (update.added and (self.written or self.renamed))
             or any((old.name, old.type.native) != (new.name, new.type.native) for old, new in update.pairs)
         )
