@@ -37,6 +37,7 @@ CASES = {
     "mysql_killed_after_rename": ("mysql", "sqlite"),
     "db2_killed_before_alter": ("db2_stand_in", "sqlite"),
     "db2_killed_after_alter": ("db2_stand_in", "sqlite"),
+    "db2_killed_after_drop": ("db2_stand_in", "sqlite"),
 }
 
 
@@ -68,6 +69,8 @@ def subscribe(world, case=""):
     from airflow_ddl_provider import Policy, TableOptions
 
     settings = {"name": "stored", "target_schema": "public" if "db2" in case else None}
+    if "killed_after_drop" in case:
+        return world.subscribe(**settings, overrides={"main.people": TableOptions(key=["id", "pin"])})
     if "killed" in case:
         renamed = {"main.people": TableOptions(column_names={"pin": "code"})}
         return world.subscribe(**settings, overrides=renamed if "rename" in case else {})
@@ -148,19 +151,22 @@ def leave_stop(world, case):
 
 
 def leave_half_an_alter(world, case):
-    """Kills a cycle just before or just after the target runs its first ALTER TABLE."""
+    """Kills a cycle just before or just after the target runs its first ALTER TABLE, or DROP TABLE in a copy."""
     create(world, "people")
-    subscribe(world, case.replace("rename", "alter"))
+    subscribe(world, case.replace("rename", "alter").replace("drop", "alter"))
     world.sync()
     subscribe(world, case)
     if "alter" in case:
         world.sql("ALTER TABLE people DROP old")
         world.sql("ALTER TABLE people ADD a integer DEFAULT 7; ALTER TABLE people ADD b text")
+    if "drop" in case:
+        world.target.sql("CREATE INDEX theirs ON people (id DESC); GRANT SELECT ON people TO PUBLIC")
+    fatal = "DROP TABLE" if "drop" in case else "ALTER TABLE"
     owner, method = (MySQLdb.connections.Connection, "query") if "mysql" in case else (driver.Cursor, "execute")
     run = getattr(owner, method)
 
     def run_or_die(self, statement, *parameters):
-        if "ALTER TABLE" not in str(statement)[:20]:
+        if fatal not in str(statement)[:20]:
             return run(self, statement, *parameters)
         if "after" in case:
             run(self, statement, *parameters)
@@ -169,7 +175,7 @@ def leave_half_an_alter(world, case):
 
     with patch.object(owner, method, run_or_die), suppress(Killed):
         world.sync()
-        raise AssertionError("the cycle ran no ALTER TABLE")
+        raise AssertionError(f"the cycle ran no {fatal}")
 
 
 def store(case, folder, servers):
