@@ -182,9 +182,11 @@ class Oracle:
             for name, column in self._seen
             if (name == table or column.identity[0] in owners) and column.identity not in present
         }
-        # A table that has had this name meanwhile lacked the columns of the others, so the copy kept them.
-        if len({column.identity[0] for name, column in self._seen if name == table}) > 1:
-            dropped |= {column.name for name, column in self._seen if name == table}
+        # Where several tables have had one of this table's names, the copy has kept the columns of each.
+        for former in {table, *(name for name, column in self._seen if column.identity[0] in owners)}:
+            seen = [column for name, column in self._seen if name == former]
+            if len({column.identity[0] for column in seen}) > 1:
+                dropped |= {column.name for column in seen}
         for column in extra:
             if column.name not in dropped and not SET_ASIDE.fullmatch(column.name):
                 yield f"column {column.name} is in the copy, and was not dropped at the source"
