@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import re
 import subprocess
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -16,6 +18,7 @@ from airflow_ddl_provider.engine.impact import foretell
 from airflow_ddl_provider.hooks import connections
 from airflow_ddl_provider.hooks.scratch_guard import answers, require_apart
 from airflow_ddl_provider.ledger.records import TableRecord
+from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.store import Ledger
 from airflow_ddl_provider.model.errors import InvalidRequest, Problem, SetupError
 from airflow_ddl_provider.model.hashing import AnyKey
@@ -69,6 +72,7 @@ def impact(
         records = _real_records(subscription)
         ledger = Ledger(Endpoint("a temporary ledger", "sqlite", lambda: None, str(folder / "ledger.db")))
         stack.callback(ledger.close)
+        stack.enter_context(_events_unlogged())
 
         def migrate() -> None:
             try:
@@ -88,6 +92,21 @@ def impact(
     if not target.live:
         notes.append("The target was not read, so its views and other people's tables are unknown.")
     return replace(result, notes=(*result.notes, *notes))
+
+
+@contextmanager
+def _events_unlogged() -> Iterator[None]:
+    """Keeps this thread's events out of the log, where they would look like production's."""
+    logger, thread = logging.getLogger(LedgerSession.__module__), threading.get_ident()
+
+    def is_real(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    logger.addFilter(is_real)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_real)
 
 
 def _real_endpoints(subscription: Subscription) -> dict[str, Endpoint]:

@@ -416,3 +416,14 @@ def test_names_stay_text_in_markdown(scratch, migration, in_ci, cli):
     assert f"Newly copied: {column}.".replace("\n", r"\n") in [each.replace("\u2060", "") for each in prose]
     assert not any("@team" in each for each in prose)
     assert [column in block.content for block in blocks if block.type == "fence"] == [True]
+
+
+def test_the_hook_logs_no_event_of_the_scratch_database(shop, scratch, migration, caplog):
+    scratch(SqliteDatabase, "CREATE TABLE orders (id INTEGER PRIMARY KEY, note TEXT)")
+    caplog.clear()
+    result = shop.hook.impact("scratch", [migration("DROP TABLE orders")])
+    assert [table.plan.action for table in result.tables] == ["mark_dropped"] and not result.disruptive
+    assert "Production has tables that the scratch database lacks: main.users." in result.notes
+    assert "Now dropped" not in caplog.text
+    shop.change("DROP TABLE orders")
+    assert "Now dropped" in caplog.text
