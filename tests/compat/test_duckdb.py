@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.policy.test_sync_columns import test_the_options_are_turned_on_renamed_and_turned_off  # noqa: F401
 from tests.promises.test_kill_it_anywhere import (  # noqa: F401
     test_a_kill_at_each_point_loses_nothing_and_causes_no_further_reload,
     test_a_kill_in_the_first_load,

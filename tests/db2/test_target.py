@@ -6,6 +6,7 @@ from airflow_ddl_provider import Policy
 from airflow_ddl_provider.engine.planning import Planner
 from airflow_ddl_provider.model.errors import TransientError
 from airflow_ddl_provider.targets.sql.generic.target import GenericTarget
+from tests.policy import test_sync_columns
 from tests.support.extra_databases import settle
 from tests.support.ibm import driver
 from tests.support.interruptions import survives_every_interruption
@@ -148,3 +149,7 @@ def test_a_table_whose_alter_was_cut_short_is_not_taken_for_idle(into_db2, monke
     die_once_after(monkeypatch, "ALTER TABLE")
     world.sync()
     settle(world)
+
+
+def test_deleted_rows_and_times_last_through_the_copies_that_zos_needs(into_db2):
+    test_sync_columns.test_deleted_rows_and_times_last_through_new_types_and_keys(into_db2("zos"))
