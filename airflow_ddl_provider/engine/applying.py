@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from airflow_ddl_provider.engine import loads, marks, restoring, stamps
+import pyarrow as pa
+
+from airflow_ddl_provider.engine import departures, loads, marks, restoring, stamps
 from airflow_ddl_provider.engine.context import Context
+from airflow_ddl_provider.engine.departures import Departures
 from airflow_ddl_provider.engine.planning import PlannedTable
 from airflow_ddl_provider.engine.reading import Reader
 from airflow_ddl_provider.ledger.records import RangeResult, Tally, new_id
@@ -42,6 +45,8 @@ class PreparedCommit:
     rows: int = 0
     """Of a load: how many it brings."""
     tally: Tally = field(default_factory=Tally)
+    departures: Departures | None = None
+    """Set if the table has a row filter."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +109,7 @@ def _read(
         and not old.unfinished
         and (stamp.source, stamp.bindings, stamp.database) == (old.source, old.bindings, old.database)
     )
+    same = same and old is not None and old.filters == stamp.filters
     optional = plan.action == Action.NONE and same and record.writing is None
     write = Write(planned.inspected, stamp, plan.schema_update, optional=optional, scrub=_removes_excluded(planned))
     write = replace(write, drop_deleted=plan.schema_update.ends_soft_deletes, touch_all=plan.touch_all)
@@ -114,21 +120,19 @@ def _read(
     )
     # Defaults in old rows change the checksum, without which `verify` cannot judge a compared table that is behind.
     filled = planned.tracked.compared and copied.initial_defaults and old and old.checksum
-    if ranges is None and (plan.reread or touched or filled):
+    # A target that cannot be read cannot say which changed keys it holds, and must not learn the others.
+    blind = table.where and not context.target.readable and session.backlog[record.uid]
+    if ranges is None and (plan.reread or touched or filled or blind):
         rows = reader.whole()
         # The load of a table that follows a log goes without: its first changed row would void the checksum.
         if context.target.readable and (planned.tracked.compared or not plan.action.loads):
             write = _with_checksum(write, old, Checksum.of(rows, plan.schema_update.after.replicated))
         # Someone else's table may hold one key twice, which no merge by key would mend.
         count = rows.rows if plan.schema_update.externally_managed and context.target.readable else None
-        return _commit_of(
-            planned,
-            replace(write, operation=Replace(rows, plan.action.loads), count=count),
-            rows.rows,
-            reader.conformer.tally,
-        )
+        write = replace(write, operation=Replace(rows, plan.action.loads), count=count)
+        return _commit_of(planned, write, rows.rows, reader)
     parts = [batch.detail for batch in session.resyncs(record, ResyncReason.NEW_PART)]
-    patch = Patch(*reader.changed(list(session.keys(record)), parts))
+    patch = Patch(*reader.changed(logged := list(session.keys(record)), parts))
     uncountable = session.resyncs(record, ResyncReason.RECOUNT) and not context.target.readable
     if session.resyncs(record, ResyncReason.LOST_PART, ResyncReason.LOST_ROWS) or uncountable:
         patch = replace(patch, present=reader.all_keys())
@@ -144,7 +148,7 @@ def _read(
     if old and patch.is_empty and not write.has_all_rows:
         checksum = Checksum.parse(old.checksum, old.layout)
         write = _with_checksum(write, old, checksum and checksum.after(copied))
-    return _commit_of(planned, write, sum(result.rows for result in ranges or ()), reader.conformer.tally)
+    return _commit_of(planned, write, sum(result.rows for result in ranges or ()), reader, logged)
 
 
 def _commit_time(context: Context, planned: PlannedTable) -> datetime | None:
@@ -163,11 +167,16 @@ def _with_checksum(write: Write, old: Stamp | None, checksum: Checksum | None) -
     return replace(write, stamp=replace(write.stamp, checksum=text), optional=optional)
 
 
-def _commit_of(planned: PlannedTable, write: Write, rows: int, tally: Tally) -> PreparedCommit:
+def _commit_of(
+    planned: PlannedTable, write: Write, rows: int, reader: Reader, logged: Sequence[pa.Table] = ()
+) -> PreparedCommit:
     """Returns the commit. Its stamp notes any values that were changed to fit, so a stricter policy can mend them."""
+    tally, leaving = reader.conformer.tally, None
+    if planned.tracked.table.where:
+        write, leaving = departures.read(reader, write, list(logged), planned.plan.narrows)
     earlier = None if write.has_all_rows or planned.stamp is None else planned.stamp.lossy
     lossy = planned.tracked.policy.unfit if tally.nulled or tally.truncated else earlier
-    return PreparedCommit(planned, replace(write, stamp=replace(write.stamp, lossy=lossy)), rows, tally)
+    return PreparedCommit(planned, replace(write, stamp=replace(write.stamp, lossy=lossy)), rows, tally, leaving)
 
 
 def _removes_excluded(planned: PlannedTable) -> bool:
@@ -197,6 +206,7 @@ def _next_stamp(session: LedgerSession, planned: PlannedTable) -> Stamp:
         layout=schema_update.after,
         bindings=replace(record.bindings, suspects=()),
         excluded=tuple(sorted(planned.tracked.resolved.excluded)),
+        filters=planned.tracked.resolved.filters,
         version=version,
         former_names=former_names(old, schema_update.after),
         loaded_version=old.loaded_version if old and not planned.plan.action.loads else version,
@@ -216,7 +226,12 @@ def send(context: Context, work: PreparedCommit) -> tuple[Written, float]:
         write = restoring.with_restored(
             context.target, work.planned.tracked, work.write, ours=work.planned.stamp is not None
         )
-        return context.target.commit(write), time.monotonic() - started
+        dropped = 0
+        if work.departures:
+            write = departures.applied(context.target, work.planned.tracked.table, write, work.departures)
+        if work.planned.plan.narrows:
+            dropped = departures.soft_deleted_rows(context.target, write.schema_update.before)
+        return replace(context.target.commit(write), dropped_deleted=dropped), time.monotonic() - started
     except ReloadNeeded as error:
         if isinstance(work.write.operation, Replace):
             raise TableError(f"After a load {error.cause}.", "Remove the target's rows that repeat a key.") from None
@@ -242,6 +257,10 @@ def record(session: LedgerSession, work: PreparedCommit, written: Written, secon
         session.add_event(record, "altered", f"{identifier} followed the change, with {took}.")
     if not plan.action.loads and (written.written or written.deleted):
         log.info("%s: %s written, %s deleted.", record.name, _counted(written.written, "row"), f"{written.deleted:,}")
+    if plan.narrows and write.schema_update.before:
+        gone = f", and removed {_counted(written.dropped_deleted, 'soft-deleted row')}" * write.drop_deleted
+        message = f"Applied the new row filter to {identifier}{gone}. Purge the table to erase its earlier versions."
+        session.add_event(record, "filtered", message, Severity.WARNING)
     _report_overwritten(session, work, written)
     for warning in written.warnings:
         session.add_event(record, "files_lost", warning, Severity.CRITICAL)

@@ -100,7 +100,7 @@ def _superseded(session: LedgerSession, tracked: TrackedTable) -> bool:
 
 def _add_each(session: LedgerSession, tracked: TrackedTable, resyncs: Iterable[Resync]) -> None:
     for resync in resyncs:
-        if resync.column not in tracked.resolved.excluded:
+        if resync.column not in tracked.resolved.unread:
             session.add_resync(tracked.record, resync.resync_reason, resync.detail)
 
 

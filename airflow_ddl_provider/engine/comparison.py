@@ -208,10 +208,13 @@ def _target_rows(context: Context, layout: TableLayout, columns: Sequence[Target
 
 def _is_comparable(context: Context, tracked: TrackedTable, stamp: Stamp) -> bool:
     """Whether the source table is still as it was copied, apart from columns that were added since."""
+    if tracked.table.where and tracked.resolved.problem:
+        return False
     shape, copied = tracked.table.shape(), {column.id for column in stamp.source.columns}
     if context.source.has_ids:
         shape = replace(shape, columns=tuple(column for column in shape.columns if column.id in copied))
-    return shape == stamp.source and not stamp.unfinished and tracked.resolved.hashes_as(stamp.layout)
+    same_options = tracked.resolved.hashes_as(stamp.layout) and tracked.resolved.filters == stamp.filters
+    return shape == stamp.source and not stamp.unfinished and same_options
 
 
 def _source_rows(context: Context, record: TableRecord) -> Iterator[pa.RecordBatch]:
@@ -223,7 +226,7 @@ def _source_rows(context: Context, record: TableRecord) -> Iterator[pa.RecordBat
 
     def tracked_in(snapshot: Snapshot) -> TrackedTable:
         for table in snapshot.describe([seen], {seen.id: seen}):
-            if _is_comparable(context, tracked := context.track_between_cycles(record, table), stamp):
+            if _is_comparable(context, tracked := context.track_between_cycles(record, table, snapshot), stamp):
                 return tracked
         raise _Unsettled
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 
+from airflow_ddl_provider.engine.filters import filtered
 from airflow_ddl_provider.engine.limits import too_wide
 from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
@@ -22,7 +23,7 @@ from airflow_ddl_provider.model.options import ResolvedOptions, resolve, trace
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Capture, Subscription
-from airflow_ddl_provider.sources.base import Source
+from airflow_ddl_provider.sources.base import Snapshot, Source
 from airflow_ddl_provider.targets.base import Target
 
 log = logging.getLogger(__name__)
@@ -92,14 +93,17 @@ class Context:
         asked = {options.capture for options in self.subscription.overrides.values()}
         return self.source.has_log and (self.subscription.capture != "compare" or "log" in asked)
 
-    def track_between_cycles(self, record: TableRecord, table: Table) -> TrackedTable:
+    def track_between_cycles(self, record: TableRecord, table: Table, snapshot: Snapshot) -> TrackedTable:
         """Does what `track` does for a task whose options may be newer than those that the last cycle has bound."""
-        return self.track(record, table, trace(self.subscription, table, table, record.bindings))
+        return self.track(record, table, trace(self.subscription, table, table, record.bindings), snapshot)
 
-    def track(self, record: TableRecord, table: Table, bindings: OptionBindings) -> TrackedTable:
+    def track(self, record: TableRecord, table: Table, bindings: OptionBindings, snapshot: Snapshot) -> TrackedTable:
         """Returns the table with its options resolved, and with any problem that keeps it from being copied."""
+        table, filters, fault = filtered(self.source, table, bindings)
+        table = snapshot.narrowed(table, record.seen) if table.where else table
         last_key = record.seen.key if record.seen and record.seen.id == table.id else ()
         resolved = replace(resolve(self.subscription, table, bindings, last_key), hash_key=self.hash_key)
+        resolved = replace(resolved, filters=filters, problem=resolved.problem or fault)
         if resolved.hashed and isinstance(self.hash_key, TableError):
             cause = f"{table.full_name} has columns to hash. {self.hash_key.cause}"
             resolved = replace(resolved, problem=resolved.problem or TableError(cause, self.hash_key.remedy))

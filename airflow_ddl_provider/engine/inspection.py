@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from airflow_ddl_provider.engine import outgrowth
 from airflow_ddl_provider.engine.context import TrackedTable
+from airflow_ddl_provider.engine.filters import MissingFilterColumn
 from airflow_ddl_provider.engine.name_conflicts import TargetNames, normalized
 from airflow_ddl_provider.engine.observing import Observation
-from airflow_ddl_provider.engine.renames import Evidence
+from airflow_ddl_provider.engine.renames import Evidence, follow_filter_columns
 from airflow_ddl_provider.engine.stamps import locate
 from airflow_ddl_provider.model.decide import Drift
 from airflow_ddl_provider.model.errors import ReloadNeeded, TableError, TransientError
@@ -27,6 +28,8 @@ class Inspector:
 
     def inspect(self, tracked: TrackedTable) -> Drift:
         """Returns the table's drift, from a look at its target table."""
+        if isinstance(tracked.resolved.problem, MissingFilterColumn) and not self.context.source.has_ids:
+            follow_filter_columns(self.context, self.snapshot, tracked)
         if tracked.resolved.problem:
             return Drift(tracked.table, tracked.resolved)
         outgrowth.refresh(self.context, self.session, tracked)
@@ -144,6 +147,8 @@ class Inspector:
             proven = {new for old, new in renames.items() if old in hashed}
             suspects = tuple(id_ for id_ in suspects if id_ not in proven)
         record.bind(replace(repinned(record.bindings, stamp.bindings, renames), suspects=suspects))
-        resolved = self.context.track(record, table, record.bindings).resolved if renames else tracked.resolved
+        resolved = (
+            self.context.track(record, table, record.bindings, self.snapshot).resolved if renames else drift.resolved
+        )
         unproven = any(target_column.source in told for target_column in stamp.layout.replicated)
         return replace(drift, stamp=stamp, resolved=resolved, renames=renames, suspects=suspects, unproven=unproven)

@@ -98,6 +98,7 @@ def _is_outdated(session: LedgerSession, planned: PlannedTable) -> bool:
     return (
         _plain(load.layout) != _plain(schema_update.after)
         or _bare(load.table) != _bare(planned.tracked.table)
+        or load.filters != planned.tracked.resolved.filters
         or planned.tracked.compared
         or any(batch.number > load.batch for batch in session.resyncs(planned.record, *_RESTARTING))
     )
@@ -125,7 +126,7 @@ def begin(context: Context, session: LedgerSession, planned: PlannedTable, size:
     table = planned.tracked.resolved.storable(planned.tracked.table)
     batch, point = session.header.last_batch, context.source.point_of(session.header.position)
     load = Load(load_id, table, schema_update.after, handle, batch, tuple(bounds), size.rows, point)
-    session.begin_load(record, load)
+    session.begin_load(record, replace(load, filters=planned.tracked.resolved.filters))
     if session.resyncs(record, ResyncReason.ASKED):
         record.hurry_load()
     ranges = f"{load.ranges} ranges" if bounds else "one range"
@@ -227,14 +228,14 @@ def _stage(context: Context, record: TableRecord, load: Load, number: int) -> Ra
 def _as_loaded(context: Context, snapshot: Snapshot, record: TableRecord, load: Load) -> TrackedTable | None:
     """Returns the table, unless its columns or its values have been altered since the load began."""
     tables = snapshot.describe([load.table], {load.table.id: load.table})
-    tracked = context.track_between_cycles(record, tables[0]) if tables else None
+    tracked = context.track_between_cycles(record, tables[0], snapshot) if tables else None
     if tracked is None or tracked.resolved.problem or _bare(tracked.table) != _bare(load.table):
         return None
     if not tracked.resolved.hashes_as(load.layout):
         return None
     excluded = tracked.resolved.excluded
     notes = context.source.resyncs(load.table, tracked.table)
-    altered = any(note.column not in excluded for note in notes)
+    altered = tracked.resolved.filters != load.filters or any(n.column not in tracked.resolved.unread for n in notes)
     return None if altered or any(column.source in excluded for column in load.layout.replicated) else tracked
 
 

@@ -60,6 +60,7 @@ class Planner:
             and record.decided_under == self.context.digest
             and not (self.session.backlog[record.uid] or record.writing or record.load or tracked.resolved.problem)
             and record.stamp.source == tracked.table.shape()
+            and record.stamp.filters == tracked.resolved.filters
             and record.stamp.database == self.context.source_identity
         )
 

@@ -79,7 +79,7 @@ def _of_absent(session: LedgerSession, dropped: set[str], copied: set[str]) -> l
 def _as_read(tracked: TrackedTable) -> Table:
     """Returns the table without its excluded columns, on which we need no grant."""
     return replace(
-        tracked.table, columns=tuple(c for c in tracked.table.columns if c.id not in tracked.resolved.excluded)
+        tracked.table, columns=tuple(c for c in tracked.table.columns if c.id not in tracked.resolved.unread)
     )
 
 

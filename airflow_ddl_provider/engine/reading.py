@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -105,6 +106,17 @@ class Reader:
     def all_keys(self) -> Spool:
         with _ending(batches := self.snapshot.rows(self.table, self.table.key_columns)):
             return Spool(map(self.conformer.keys, batches))
+
+    def keys_outside(self, logged: list[pa.Table] | None) -> Spool:
+        """Returns the keys of the rows that the filter leaves out: those among the `logged` keys, or else all."""
+        assert self.table.where is not None
+        table, found = replace(self.table, where=replace(self.table.where, negated=True)), Spool()
+        keys = None if logged is None else self._gathered(logged)
+        starts = () if keys is None else range(0, len(keys), KEYS_PER_QUERY)
+        for selection in [None] if keys is None else [Keys(keys.slice(start, KEYS_PER_QUERY)) for start in starts]:
+            with _ending(batches := self.snapshot.rows(table, table.key_columns, selection)):
+                found.absorb(Spool(map(self.conformer.keys, batches)))
+        return found
 
     def changed(self, logged: list[pa.Table], parts: list[str]) -> tuple[Spool, Spool]:
         """Returns the rows that have these keys or are in these partitions, and the keys that no row has."""

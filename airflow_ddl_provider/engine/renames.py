@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import product
+from itertools import islice, permutations, product
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,8 +15,9 @@ import pyarrow.compute as pc
 from airflow_ddl_provider.engine.conform import Conformer
 from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.engine.marks import live_rows
-from airflow_ddl_provider.model.errors import ReloadNeeded
+from airflow_ddl_provider.model.errors import ReloadNeeded, TableError, TransientError
 from airflow_ddl_provider.model.layout import InspectedTable, Stamp, TargetColumn
+from airflow_ddl_provider.model.options import repinned
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, comparable, comparison_key, with_comparison_key
 from airflow_ddl_provider.rows.values import canonical
 from airflow_ddl_provider.sources.base import Snapshot
@@ -25,6 +27,7 @@ Pair = tuple[TargetColumn, str]
 
 MANY_VALUES = 5
 MANY_ROWS = 10
+_GUESSES = 8
 _FLAG = re.compile(r"(-?\d(\.0*)?|[tfyn]|true|false|yes|no|on|off)?", re.IGNORECASE)
 
 
@@ -142,6 +145,28 @@ class Evidence:
                     filled = pc.or_(before[pair[0].label].is_valid(), after[trial.label].is_valid())
                     same = pc.equal(_values(before, pair[0]), _values(after, trial)).filter(filled)
                     yield pair, before[pair[0].label], same
+
+
+def follow_filter_columns(context: Context, snapshot: Snapshot, tracked: TrackedTable) -> None:
+    """Looks for the lost columns of a row filter among the new ones, by reading under each guess in turn.
+
+    If the values prove a guess, it binds the filter to those columns, and raises TransientError for a fresh look.
+    """
+    record, table = tracked.record, tracked.table
+    if (stamp := record.stamp) is None or (inspected := context.target.inspect(stamp.layout.identifier)) is None:
+        return
+    old, now = ([column.id for column in each.columns] for each in (stamp.source, table))
+    gone = sorted({id_ for applied in stamp.filters for id_ in applied.columns} - set(now))
+    for ids in islice(permutations([id_ for id_ in now if id_ not in old], len(gone)), _GUESSES if gone else 0):
+        guess = dict(zip(gone, ids, strict=True))
+        bindings = repinned(record.bindings, stamp.bindings, guess)
+        trial = context.track(record, table, bindings, snapshot)
+        if trial.resolved.problem:
+            continue
+        with suppress(TableError, ReloadNeeded):
+            if guess.items() <= Evidence(context, snapshot, trial, stamp, inspected).renames({}).items():
+                record.bind(bindings)
+                raise TransientError(f"A column of the row filter of {table.full_name} has turned out to be renamed.")
 
 
 def _values(batch: pa.RecordBatch, column: TargetColumn) -> pa.Array:

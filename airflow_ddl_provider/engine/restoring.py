@@ -143,6 +143,13 @@ class RowCarrier:
                 keys.add(pa.record_batch({column.label: self._values(batch, column) for column in key}))
         return Stranded(frozenset(misfits), sum(map(len, _one_per_key(keys, key))) < keys.rows)
 
+    def keys(self) -> Iterator[pa.RecordBatch]:
+        """Yields the key that each row has in the new layout, unless it has none."""
+        key = self.after.key_columns
+        if all(column.id in self.old for column in key):
+            for batch in self.target.read(self.before, [self.old[column.id] for column in key]):
+                yield pa.record_batch({column.label: self._values(batch, column) for column in key}).drop_null()
+
     def rows(self, time: datetime | None, every_row: bool) -> Spool:
         """Returns every row that has a key of its own in the new layout, or else only those whose marks change."""
         text = canonical(pa.array([time], arrow_type(TIME)), TIME)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from airflow_ddl_provider.engine import limits, name_conflicts
 from airflow_ddl_provider.engine.archive_files import ArchiveFiles
 from airflow_ddl_provider.engine.context import Context, TrackedTable
+from airflow_ddl_provider.engine.filters import misspelt_filters
 from airflow_ddl_provider.engine.patterns import check_patterns
 from airflow_ddl_provider.engine.type_map import check_type_map
 from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
-from airflow_ddl_provider.model import exclusions, identity, partitions
+from airflow_ddl_provider.model import exclusions, identity, partitions, row_filters
 from airflow_ddl_provider.model.archive import find
 from airflow_ddl_provider.model.drift import ChangeKind
 from airflow_ddl_provider.model.errors import TableError
@@ -64,12 +65,20 @@ class Tracker:
         heirs = list(partitions.heirs(self.subscription, self.listing, self._origin, self._describe))
         self.hidden_below = partitions.hidden_below(self.subscription, self.here, heirs)
         self.origins |= {table.id: (table, bindings) for table, bindings in heirs}
+        self.unfiltered = row_filters.unfiltered_above(
+            self.subscription, self.listing, lambda t: self._origin(t)[1], lambda t: partitions.ancestors(t, self.here)
+        )
         subscribed = [table for table in self.listing if self._is_subscribed(table)]
         limits.require_few_tables(self.subscription.name, subscribed)
         described = self.described = {table.id: table for table in self.snapshot.describe(subscribed, known)}
         suspected = [{} for _ in self.views] if self.context.source.has_ids else self._suspects()
+        self.maybe_filtered = set() if self.context.source.has_ids else self._maybe_filtered()
+        early = {table.id: self._origin(table) for table in self.listing}
         self._move_records(described)
-        inherited = {table.id: self._origin(table) for table in self.listing}
+        inherited = {
+            table.id: identity.with_protections(self.subscription, table, self._origin(table), early[table.id])
+            for table in self.listing
+        }
         tables, present = [], set()
         for table in self.listing:
             before, bindings = inherited[table.id]
@@ -126,6 +135,12 @@ class Tracker:
             for each in self.views
         ]
 
+    def _maybe_filtered(self) -> set[str]:
+        """Returns the tables that may be a filtered one under a new name. It must follow `_guess_renames`."""
+        there = (record.seen for record in self.by_name.values() if record.state != State.DROPPED)
+        vanished = [seen for seen in there if seen and seen.id not in self.here]
+        return {t.id for t in row_filters.suspect_tables(self.subscription, self.described, self.origins, vanished)}
+
     def _move_records(self, subscribed: dict[str, Table]) -> None:
         wanted = {
             name: subscribed[record.seen.id].full_name
@@ -164,6 +179,7 @@ class Tracker:
         excluded, protected = suspects
         hidden = {column.id for column in hidden_columns(self.subscription, table, bindings)} if protected else ()
         new = [*excluded, *(id_ for id_ in protected if id_ not in hidden)]
+        new += [column.id for column in table.columns] if table.id in self.maybe_filtered else []
         record.bind(replace(bindings, suspects=tuple(dict.fromkeys([*bindings.suspects, *new]))))
         if record.hidden or record.state == State.DROPPED:
             record.show()
@@ -173,7 +189,7 @@ class Tracker:
                 self.session.set_state(record, record.hold.mark, "It was marked so by hand.", "Reload the table.")
             else:
                 self.session.set_state(record, State.LOAD_PENDING)
-        return self.context.track(record, table, record.bindings)
+        return self.context.track(record, table, record.bindings, self.snapshot)
 
     def _keep_hidden(self, table: Table, before: Table | None, bindings: OptionBindings) -> bool:
         """Keeps a record of an unsubscribed table that has exclusions, options or a copy. Returns whether it did."""
@@ -269,7 +285,15 @@ class Tracker:
         ]
         check_type_map(subscription, self.session, tables)
         tables = check_patterns(subscription, self.session, tables)
-        return [self._guarded(tracked, columns, patterns) for tracked in tables]
+        return [self._filter_guarded(self._guarded(tracked, columns, patterns), unmatched) for tracked in tables]
+
+    def _filter_guarded(self, tracked: TrackedTable, unmatched: Collection[str]) -> TrackedTable:
+        """Gives a problem to a table whose copy could hold rows that another table's filter leaves out."""
+        problem = tracked.resolved.problem or self.unfiltered.get(tracked.table.id)
+        if not (problem or tracked.record.stamp):
+            problems = misspelt_filters(self.context.source, tracked.table, tracked.record.bindings, unmatched)
+            problem = next(problems, None)
+        return replace(tracked, resolved=replace(tracked.resolved, problem=problem)) if problem else tracked
 
     def _guarded(self, tracked: TrackedTable, columns: dict[str, str], patterns: Sequence[str]) -> TrackedTable:
         """Gives a problem to a table whose copy could hold something that was meant to be excluded."""

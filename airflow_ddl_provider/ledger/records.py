@@ -10,7 +10,7 @@ from typing import Any
 
 from airflow_ddl_provider.model.column_types import RequiredType
 from airflow_ddl_provider.model.health import Outage
-from airflow_ddl_provider.model.layout import OptionBindings, Stamp, TableIdentifier, TableLayout
+from airflow_ddl_provider.model.layout import AppliedFilter, OptionBindings, Stamp, TableIdentifier, TableLayout
 from airflow_ddl_provider.model.plan import Action, TablePlan
 from airflow_ddl_provider.model.schema import ResyncReason, Table
 from airflow_ddl_provider.model.states import Hold, Listing, Pause, State, TableStatus, Verification, now
@@ -45,6 +45,7 @@ class Load:
     """An estimate."""
     point: str = ""
     """The point in the source's log that a standby must have replayed before it serves a range."""
+    filters: tuple[AppliedFilter, ...] = ()
 
     @property
     def ranges(self) -> int:

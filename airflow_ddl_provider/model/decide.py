@@ -15,6 +15,7 @@ from airflow_ddl_provider.model.layout import InspectedTable, SchemaUpdate, Stam
 from airflow_ddl_provider.model.options import ResolvedOptions
 from airflow_ddl_provider.model.plan import Action, TablePlan
 from airflow_ddl_provider.model.policy import Policy, Restriction
+from airflow_ddl_provider.model.row_filters import filter_drift
 from airflow_ddl_provider.model.schema import Table, Trait
 from airflow_ddl_provider.model.sync_columns import Stranded, touch_reason
 
@@ -78,9 +79,14 @@ def decide(drift: Drift, policy: Policy, capabilities: TargetCapabilities) -> Ta
     if drift.stamp and drift.stamp.lossy not in (None, policy.unfit):
         outcome.changes.append(Change(ChangeKind.SUBSCRIPTION, f"the policy's unfit is now {policy.unfit}"))
         outcome.rereads.append(f"some values were changed to fit under unfit={drift.stamp.lossy}")
+    refiltered = filter_drift(drift.stamp, drift.table, drift.resolved.filters, drift.renames)
+    outcome.changes += filter(None, [refiltered.change])
+    outcome.rereads += filter(None, [refiltered.reread])
+    outcome.notes += refiltered.notes
     changes = (*_source_changes(drift), *outcome.changes)
     plan = _unhindered(drift, changes, choice.schema_update, outcome, capabilities)
     plan = replace(plan, applied_statements=choice.applied_statements, notes=(*choice.notes, *outcome.notes))
+    plan = replace(plan, narrows=refiltered.narrows)
     plan = _with_touch(plan, drift, capabilities, choice.converts)
     if hindrance := _hindrance(drift, policy, plan, outcome):
         action, cause, next_step = hindrance
@@ -247,10 +253,12 @@ def _hindrance(drift: Drift, policy: Policy, plan: TablePlan, outcome: Outcome) 
     suspects = [drift.table.column(id_).name for id_ in drift.suspects if id_ not in cleared]
     if suspects and not approved:
         what, remedy = ("excluded or hashed", "exclude or hash") if drift.resolved.hash_key else ("excluded", "exclude")
+        whole = len(drift.suspects) == len(drift.table.columns)
+        or_filter = ", or give it the old name's row filter before you approve" if whole else ""
         return (
             Action.AWAIT_APPROVAL,
             f"Something {what} may be back under a new name, and would be copied: {', '.join(suspects)}.",
-            f"If so, {remedy} the new name too. If not, approve the plan.",
+            f"If so, {remedy} the new name too{or_filter}. If not, approve the plan.",
         )
     restrictions = policy.restrictions or frozenset()
     if Restriction.CHANGE_DURING_LOAD in restrictions and drift.loading and _material(diff(drift.loading, drift.table)):

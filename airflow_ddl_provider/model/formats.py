@@ -22,12 +22,16 @@ def _keys(same: str, **renamed: str) -> dict[str, str]:
 STORED_KEYS = {
     "Stamp": _keys(
         "subscription table_uid token parent batch source layout excluded version loaded_version format lossy"
-        " database deployment checksum unfinished synced_at former_names",
+        " database deployment checksum unfinished synced_at former_names filters",
         bindings="lineage",
         backup_tables="asides",
         applied_statements="spent",
     ),
-    "Table": _keys("id schema name columns key logged comment constraints wildcard unlogged facts part_of parents"),
+    "Where": _keys("parts negated"),
+    "AppliedFilter": _keys("digest columns facts"),
+    "Table": _keys(
+        "id schema name columns key logged comment constraints wildcard unlogged facts part_of parents where"
+    ),
     "Column": _keys(
         "id name type nullable comment traits changed_in declared money_scale base_type logical",
         initial_default="fill",
@@ -61,9 +65,9 @@ STORED_KEYS = {
     ),
     "FinishedLoad": _keys("at rows seconds"),
     "Hold": _keys("listing pause mark"),
-    "Load": _keys("id table layout handle batch bounds rows point"),
+    "Load": _keys("id table layout handle batch bounds rows point filters"),
     "TablePlan": _keys(
-        "table action cause next_step changes statements reread notes touch_all table_statements",
+        "table action cause next_step changes statements reread notes touch_all table_statements narrows",
         schema_update="reshape",
         applied_statements="spent",
     ),

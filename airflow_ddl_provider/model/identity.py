@@ -41,6 +41,16 @@ def _with_patterns(namesake: tuple[Table, OptionBindings], seen: Table, own: Opt
     return replace(replaced, columns=tuple(by_name.values())), bindings
 
 
+def with_protections(subscription: Subscription, table: Table, own: Origin, namesake: Origin) -> Origin:
+    """Adds the protections that the table which last had this name, and was renamed away, had from earlier names."""
+    (replaced, theirs), bindings, overrides = namesake, own[1], subscription.overrides
+    keys = [key for key in (*theirs.entries, *theirs.inherited) if key in overrides and overrides[key].protects]
+    keys = [key for key in keys if key not in (*bindings.entries, *bindings.inherited)]
+    if replaced is None or all(matching(table.full_name, [key]) for key in keys):
+        return own
+    return replaced, replace(bindings, inherited=(*bindings.inherited, *keys), pinned=theirs.pinned, suspects=())
+
+
 def possible_renames(wanted: Mapping[str, str], names: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Yields each old name with its new one, in an order in which the new one is free. Swaps are left out."""
     waiting, taken = dict(wanted), set(names)

@@ -168,6 +168,17 @@ class OptionBindings:
 
 
 @dataclass(frozen=True)
+class AppliedFilter:
+    """Identifies one condition of a row filter, without its literals."""
+
+    digest: str
+    columns: tuple[str, ...]
+    """The ids of the source columns that it tests, in its own order."""
+    facts: str
+    """A digest of what else its outcome depends on, such as collations."""
+
+
+@dataclass(frozen=True)
 class Stamp:
     """Says what a target table holds and who wrote it. It is committed together with the table's rows."""
 
@@ -206,6 +217,8 @@ class Stamp:
     """The time that this commit, or else the last one before it, wrote into the sync columns."""
     former_names: dict[str, int] = field(default_factory=dict)
     """The names that columns have given up, with their ids. If another column takes one, `synced_at` must move."""
+    filters: tuple[AppliedFilter, ...] = ()
+    """The conditions that its rows were read under."""
 
 
 @dataclass(frozen=True)

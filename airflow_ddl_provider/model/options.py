@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import get_args
 
-from airflow_ddl_provider.model import type_names
+from airflow_ddl_provider.model import row_filters, type_names
 from airflow_ddl_provider.model.column_patterns import catches
 from airflow_ddl_provider.model.drift import pair_columns
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.hashing import HashKey
-from airflow_ddl_provider.model.layout import OptionBindings, Role, SyncKind, TableLayout, TargetColumn
+from airflow_ddl_provider.model.layout import AppliedFilter, OptionBindings, Role, SyncKind, TableLayout, TargetColumn
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
 from airflow_ddl_provider.model.subscription import Capture, Subscription, TableOptions, filled, is_wildcard, matching
@@ -61,6 +61,13 @@ class ResolvedOptions:
     """By the normalized names of source types."""
     required_types: dict[str, Type] = field(default_factory=dict)
     """The target types that the columns' values have turned out to need."""
+    filters: tuple[AppliedFilter, ...] = ()
+    """The conditions of its row filter. The filter itself is `Table.where`."""
+
+    @property
+    def unread(self) -> frozenset[str]:
+        """Returns the columns on which the copy does not depend: the excluded ones that no filter tests."""
+        return self.excluded - {id_ for applied in self.filters for id_ in applied.columns}
 
     def allows_name(self, name: str) -> bool:
         """Returns whether a copy may keep this name, which `target_name` gives for some name of the source table."""
@@ -92,7 +99,7 @@ class ResolvedOptions:
         )
         if isinstance(keys := table.facts.get(WITNESS), list) and any(self.hashed & key.keys() for key in keys):
             table = replace(table, facts=table.facts | {WITNESS: witness_digest(keys)})
-        return replace(table, columns=columns)
+        return replace(table, columns=columns, where=None)
 
 
 def witness_digest(keys: object) -> str:
@@ -156,6 +163,7 @@ def trace(
             ids += [each.id for each in table.columns if each.id not in ids and catches([column], each.name)]
         if ids or is_pattern or column in bindings.pinned:
             pinned[column] = tuple(ids)
+    pinned |= row_filters.pins(row_filters.conditions_of(subscription, name, bindings), table, bindings.pinned, moved)
     return OptionBindings(
         options=entries[0] if entries else None,
         pinned=pinned,

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from airflow_ddl_provider.model import row_filters
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.exclusions import excluded_by, names_when_excluded, protection_missed
 from airflow_ddl_provider.model.identity import Origin
@@ -41,7 +42,10 @@ def heirs(
     here = {table.id: table for table in listing}
 
     def hides_columns(table: Table) -> bool:
-        return bool(options_of(subscription, table.full_name, origin(table)[1]).protected)
+        return bool(options_of(subscription, table.full_name, origin(table)[1]).protects)
+
+    def is_filtered(table: Table) -> bool:
+        return bool(row_filters.conditions_of(subscription, table.full_name, origin(table)[1]))
 
     def is_excluded(table: Table) -> bool:
         return bool(excluded_by(subscription, table.full_name, origin(table)[1]))
@@ -49,7 +53,7 @@ def heirs(
     guards = {}
     for table in listing:
         above = [t for t in ancestors(table, here) if hides_columns(t) or (table.part_of and is_excluded(t))]
-        if above or (table.parents and hides_columns(table)):
+        if above or (table.parents and hides_columns(table)) or (table.part_of and is_filtered(table)):
             guards[table.id] = above
     needed = {t.id: t for id_, above in guards.items() for t in (here[id_], *above)}
     described = {t.id: t for t in describe(list(needed.values()))} if needed else {}
@@ -65,6 +69,8 @@ def heirs(
             for name in traced.pinned.keys() & options_of(subscription, root.full_name, traced).protected:
                 theirs = (ids[root.column(column).name] for column in traced.pinned[name])
                 pinned[name] = tuple(dict.fromkeys([*pinned.get(name, ()), *theirs]))
+            for key in filter(row_filters.is_pin, traced.pinned):
+                pinned[key] = tuple(ids[root.column(column).name] for column in traced.pinned[key])
             names += names_when_excluded(subscription, root.full_name, earlier) if here[id_].part_of else ()
             inherited += [*traced.entries, *traced.inherited]
         own = replace(own, inherited=tuple(dict.fromkeys(inherited)), excluded_as=tuple(dict.fromkeys(names)))

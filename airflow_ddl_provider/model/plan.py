@@ -52,6 +52,8 @@ class TablePlan:
     """Every row takes a new `synced_at`."""
     table_statements: tuple[str, ...] | None = None
     """The statements for the table itself, if `statements` also has some for the views on it."""
+    narrows: bool = False
+    """The row filter has a new condition, so only the rows that match it now may stay."""
 
     @property
     def reason(self) -> str:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from airflow_ddl_provider.model.types import Type
 
@@ -43,6 +46,20 @@ class Column:
 
 
 @dataclass(frozen=True)
+class Where:
+    """A row filter, bound to the columns of a table."""
+
+    parts: tuple[str, ...]
+    """SQL and column ids in turn, beginning and ending with SQL."""
+    negated: bool = False
+    """Whether it stands for the rows that the filter leaves out."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.parts[1::2]
+
+
+@dataclass(frozen=True)
 class Table:
     id: str
     """Lasts through a rename where the source has table ids. Elsewhere it is the name."""
@@ -66,6 +83,8 @@ class Table:
     """In a listing: the id of the table of which it is a partition."""
     parents: tuple[str, ...] = ()
     """In a listing: the ids of the tables that it inherits from."""
+    where: Annotated[Where | None, Field(exclude=True)] = field(default=None, compare=False, repr=False)
+    """The filter that every read of its rows applies. It is never stored."""
 
     @property
     def full_name(self) -> str:
@@ -83,10 +102,17 @@ class Table:
     def column(self, id_: str) -> Column:
         return next(column for column in self.columns if column.id == id_)
 
+    def restricted(self, condition: str, spell: Callable[[str], str]) -> str:
+        """Returns a SQL condition with the row filter added. `spell` gives the SQL for a column's name."""
+        if self.where is None:
+            return condition
+        test = "".join(spell(self.column(part).name) if n % 2 else part for n, part in enumerate(self.where.parts))
+        return f"({condition}) AND " + (f"CASE WHEN {test} THEN 1 ELSE 0 END = 0" if self.where.negated else test)
+
     def shape(self) -> Table:
         """Returns the table without its fingerprint, default values and other details that only the source reads."""
         columns = tuple(Column(c.id, c.name, c.type, c.nullable, c.comment, c.traits) for c in self.columns)
-        return replace(self, columns=columns, logged=(), facts={})
+        return replace(self, columns=columns, logged=(), facts={}, where=None)
 
 
 class ResyncReason(StrEnum):

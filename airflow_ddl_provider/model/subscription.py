@@ -82,6 +82,14 @@ def parse_partition(text: str) -> tuple[str, str]:
     )
 
 
+def _condition(text: str) -> str:
+    # Importing sqlglot takes a while, and most DAG files have no filter.
+    from airflow_ddl_provider.model.conditions import require_readable
+
+    require_readable(text)
+    return text
+
+
 def _partition(text: str) -> str:
     parse_partition(text)
     return text
@@ -97,7 +105,8 @@ Capture = Literal["log", "compare"]
 class TableOptions(BaseModel):
     """Options of one table. They name source columns, and stay with a column or table that is renamed."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    # The input may hold a row filter, whose literals must stay out of logs.
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     exclude_columns: tuple[Name, ...] = ()
     hash_columns: tuple[Name, ...] = ()
@@ -112,6 +121,8 @@ class TableOptions(BaseModel):
     deleted_at: Name | None = None
     deleted_flag: Name | None = None
     properties: Annotated[dict[Name, str], AfterValidator(table_properties.checked)] = Field(default_factory=dict)
+    where: Annotated[str, AfterValidator(_condition)] | None = Field(default=None, repr=False)
+    """`over` keeps only the newest. `row_filters.conditions_of` gives all that apply to a table."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -153,12 +164,12 @@ class TableOptions(BaseModel):
     def protections(self) -> TableOptions:
         """Returns only the options that keep values out of the copy."""
         return _NO_OPTIONS.model_copy(
-            update={"exclude_columns": self.exclude_columns, "hash_columns": self.hash_columns}
+            update={"exclude_columns": self.exclude_columns, "hash_columns": self.hash_columns, "where": self.where}
         )
 
     @property
     def protects(self) -> bool:
-        return bool(self.protected)
+        return bool(self.where or self.protected)
 
     @property
     def protected(self) -> tuple[str, ...]:
@@ -187,7 +198,7 @@ _NO_OPTIONS = TableOptions()
 class Subscription(BaseModel):
     """Which tables are copied from where to where, and under which policy."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$", max_length=100)]
     source_conn_id: Name

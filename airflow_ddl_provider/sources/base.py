@@ -87,6 +87,14 @@ class Size:
     bytes: int
 
 
+def failed_filter(table: Table, words: str) -> TableError:
+    """Returns the error for a read under a row filter. `words` must not be the server's, which may quote a literal."""
+    return TableError(
+        f"The source failed to read {table.full_name} under its row filter: {words}.",
+        "Select its rows with that condition by hand to see why. Then correct the condition, or the row.",
+    )
+
+
 class CatalogReader(ABC):
     """Reads the definitions of the source's tables."""
 
@@ -105,9 +113,15 @@ class CatalogReader(ABC):
     def describe(self, tables: Sequence[Table], known: Mapping[str, Table]) -> list[Table]:
         """Returns in full those of the tables that still exist. `known` holds what the last cycle saw, by id."""
 
+    def narrowed(self, table: Table, known: Table | None) -> Table:
+        """Describes a table anew from the rows that pass its filter, in a source that types columns by their values."""
+        return table
+
 
 class RowReader(ABC):
     """Reads the rows of the source's tables.
+
+    Each method sees only the rows that pass `Table.where`.
 
     Each method raises TableError if a person must act, TransientError if the table is locked or changed after the
     snapshot, and ReloadNeeded if a key cannot be looked up.
@@ -216,6 +230,8 @@ class Source(ABC):
     change_log: ChangeLog | None = None
     """None for a source whose tables can only be compared. If it is set, `snapshot` gives a `LogSnapshot`."""
     reads_standbys: bool = False
+    knows_volatility: bool = False
+    """Whether `filter_facts` judges a filter's functions. If not, only well-known ones are allowed."""
 
     def __init__(self, endpoint: Endpoint, subscription: Subscription) -> None:
         if endpoint.standby and not self.reads_standbys:
@@ -230,6 +246,18 @@ class Source(ABC):
     @property
     def has_log(self) -> bool:
         return self.change_log is not None
+
+    @property
+    @abstractmethod
+    def sql_dialect(self) -> str:
+        """Returns the name of its SQL, as sqlglot or SQLAlchemy has it."""
+
+    def filter_facts(self, table: Table, calls: Sequence[tuple[str, str, int]]) -> list[str]:
+        """Returns what decides which rows pass `Table.where`, beyond their values and types.
+
+        `calls` has its functions, each with its schema and number of arguments. Raises TableError for a bad one.
+        """
+        return []
 
     @abstractmethod
     def snapshot(self) -> AbstractContextManager[Snapshot]: ...

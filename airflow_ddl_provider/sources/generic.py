@@ -29,6 +29,10 @@ _FINER = re.compile(r":\d\d\.\d{6}(\d*[1-9])")
 
 
 class GenericSource(ScanningSource):
+    @cached_property
+    def sql_dialect(self) -> str:
+        return generic.engine_of(self.endpoint).dialect.name
+
     def connect(self) -> sa.Connection:
         return generic.connect(self.endpoint)
 
@@ -114,6 +118,13 @@ class GenericSnapshot(ScanningSnapshot):
             table.name, *(sa.column(column.name) for column in table.columns), schema=self._schema(table.schema)
         )
 
+    def _filtered(self, table: Table, query: sa.Select[Any]) -> sa.Select[Any]:
+        if table.where is None:
+            return query
+        preparer = self.connection.dialect.identifier_preparer
+        # Unlike text(), this takes no colon for a parameter. It doubles each % where the driver needs that.
+        return query.where(sa.literal_column(table.restricted("1 = 1", preparer.quote)))
+
     @cached_property
     def _text_type(self) -> sa.Unicode:
         """Returns the type to cast text to. It has no length, unless the database requires one."""
@@ -137,7 +148,8 @@ class GenericSnapshot(ScanningSnapshot):
             selected += [] if column.type.kind == Kind.OTHER else [value]
             if column.type.kind in (*_READ_TWICE, Kind.OTHER):
                 selected.append(sa.cast(value, self._text_type).label(f"ddl_text_{len(selected)}"))
-        result = self.connection.execute(sa.select(*selected), execution_options={"stream_results": True})
+        query = self._filtered(table, sa.select(*selected))
+        result = self.connection.execute(query, execution_options={"stream_results": True})
         for chunk in map(iter, generic.columns_of(result)):
             yield [
                 _moments(table, column, *islice(chunk, 2))
@@ -148,7 +160,8 @@ class GenericSnapshot(ScanningSnapshot):
 
     def count(self, table: Table) -> int:
         with self.reading(table):
-            return int(self.connection.scalar(sa.select(sa.func.count()).select_from(self._clause(table))) or 0)
+            query = self._filtered(table, sa.select(sa.func.count()).select_from(self._clause(table)))
+            return int(self.connection.scalar(query) or 0)
 
     def probe(self, table: Table) -> None:
         self.connection.execute(sa.select(sa.literal_column("1")).select_from(self._clause(table)).where(sa.false()))

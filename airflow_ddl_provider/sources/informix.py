@@ -105,6 +105,10 @@ def _table(table: Table) -> str:
     return f"{quote(table.schema)}.{_name(table.name)}"
 
 
+def _filtered(table: Table, condition: str) -> str:
+    return table.restricted(condition, lambda name: f"t.{_name(name)}")
+
+
 def _may_be_cut(text: str) -> bool:
     """Returns whether a text may fill an LVARCHAR in some code set. A cut character leaves up to three bytes free."""
     return len(text) <= _LVARCHAR_BYTES <= len(text.encode()) + 3
@@ -121,6 +125,10 @@ def _texts(table: Table, column: Column, values: Sequence[Any]) -> list[str | No
 
 
 class InformixSource(ScanningSource):
+    @property
+    def sql_dialect(self) -> str:
+        return "informix"
+
     def connect(self) -> sa.Connection:
         return generic.connect_plainly(self.endpoint)
 
@@ -192,13 +200,14 @@ class InformixSnapshot(ScanningSnapshot):
 
         for stretch in self.stretches(table, beyond, None, None):
             condition, parameters = between(key, *stretch)
+            condition = _filtered(table, condition)
             result = self.connection.exec_driver_sql(f"SELECT {selected} {rest} {condition}", tuple(parameters))
             for chunk in generic.columns_of(result):
                 yield [_texts(table, column, values) for column, values in zip(columns, chunk, strict=True)]
 
     def count(self, table: Table) -> int:
         with self.reading(table):
-            return int(self.query(f"SELECT COUNT(*) FROM {_table(table)}")[0][0])
+            return int(self.query(f"SELECT COUNT(*) FROM {_table(table)} t WHERE {_filtered(table, '1 = 1')}")[0][0])
 
     def probe(self, table: Table) -> None:
         self.query(f"SELECT 1 FROM {_table(table)} WHERE 1 = 0")

@@ -18,7 +18,7 @@ from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, comparison_key
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING
-from airflow_ddl_provider.sources.base import Selection, Size, Snapshot, Source
+from airflow_ddl_provider.sources.base import Selection, Size, Snapshot, Source, failed_filter
 
 LOCK_SECONDS = 1
 """The longest wait for a row. Meanwhile we hold its table, and a migration waits behind us."""
@@ -76,12 +76,17 @@ class ScanningSnapshot(Snapshot):
                 yield
         except sa.exc.DBAPIError as error:
             words = generic.describe(error, rows=True)
+            if table.where:
+                words = type(error.orig).__name__ + (
+                    f", SQLSTATE {state}" if (state := generic.sqlstate(error)) else ""
+                )
             if generic.is_transient(error):
                 raise TransientError(f"{table.full_name} cannot be read now: {words}.") from None
             self.require_same(table)
-            raise self.obstacle(table) or TableError(
+            failure = TableError(
                 f"The source failed to read {table.full_name}: {words}.", "Select its rows by hand to see why."
-            ) from None
+            )
+            raise self.obstacle(table) or (failed_filter(table, words) if table.where else failure) from None
 
     def stretches(
         self, table: Table, beyond: Callable[[Key | None, int], Key | None], low: Key | None, high: Key | None
@@ -123,6 +128,8 @@ class ScanningSnapshot(Snapshot):
 
     def rows(self, table: Table, columns: Sequence[Column], selection: Selection = None) -> Iterator[pa.RecordBatch]:
         keyed, keys = table.key and set(table.key) <= {column.id for column in columns}, Spool()
+        # A key that the user chose need be unique only among the rows that are copied.
+        keyed = keyed and not (table.where and table.where.negated)
         with self.reading(table):
             for chunk in self.scan(table, columns, selection):
                 batch = pa.record_batch({c.id: pa.array(t, STRING) for c, t in zip(columns, chunk, strict=True)})

@@ -19,14 +19,19 @@ from airflow_ddl_provider.model.errors import Problem, SetupError, TableError, T
 from airflow_ddl_provider.model.schema import Column, Table, Trait
 from airflow_ddl_provider.model.types import BYTES, DOUBLE, INT64, TEXT, Kind, Type
 from airflow_ddl_provider.rows.values import STRING, hexed
-from airflow_ddl_provider.sources.base import Selection, Size, Snapshot, Source
+from airflow_ddl_provider.sources.base import Selection, Size, Snapshot, Source, failed_filter
 
 SCHEMA = "main"
 _COPY_PAGES = 16_384
 _EXACT_IN_A_DOUBLE = 2**53
+_STORAGE_CLASSES = {"int": "'integer'", "float": "'real'", "str": "'text'", "bytes": "'blob', 'text'"}
 
 
 class SqliteSource(Source):
+    @property
+    def sql_dialect(self) -> str:
+        return "sqlite"
+
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
         with ExitStack() as stack:
@@ -60,10 +65,10 @@ class SqliteSource(Source):
         return _unreadable(table, table.facts["unreadable"]) if "unreadable" in table.facts else None
 
     def unchanged(self, before: Table, now: Table) -> bool:
-        return "digest" in now.facts and before.facts.get("digest") == now.facts["digest"]
+        return "digest" in now.facts and all(before.facts.get(n) == now.facts.get(n) for n in ("digest", "matching"))
 
     def renamed(self, before: Table, now: Table) -> bool:
-        return self.unchanged(before, now) and now.facts["rows"] > 0
+        return "digest" in now.facts and before.facts.get("digest") == now.facts["digest"] and now.facts["rows"] > 0
 
 
 def _private_copy(connection: sqlite3.Connection, stack: ExitStack) -> sqlite3.Connection:
@@ -93,6 +98,8 @@ def _text_or_bytes(raw: bytes) -> str | bytes:
 
 
 def _unreadable(table: Table, error: object) -> TableError:
+    if table.where and "digest" in table.facts:
+        return failed_filter(table, getattr(error, "sqlite_errorname", str(error)))
     return TableError(f"SQLite cannot read {table.full_name}: {error}.", "Mend the table, or exclude it.")
 
 
@@ -115,6 +122,19 @@ class SqliteSnapshot(Snapshot):
                 last = known.get(table.id, table)
                 described.append(replace(last, facts={"unreadable": str(error)}))
         return described
+
+    def narrowed(self, table: Table, known: Table | None) -> Table:
+        if "unreadable" in table.facts:
+            return table
+        try:
+            narrow = self._describe(table, known if known and known.id == table.id else None)
+        except sqlite3.Error as error:
+            # SQLite's own words may quote the filter.
+            words = getattr(error, "sqlite_errorname", type(error).__name__)
+            return replace(table, facts={**(known.facts if known else {}), "digest": "", "unreadable": words})
+        # The digest of all rows stays, since a table is known by it after a rename.
+        digests = {"digest": table.facts["digest"], "matching": narrow.facts["digest"]}
+        return replace(narrow, facts=narrow.facts | digests)
 
     def _describe(self, table: Table, known: Table | None) -> Table:
         info = self.connection.execute(
@@ -168,7 +188,14 @@ class SqliteSnapshot(Snapshot):
 
     def _chunks(self, table: Table, names: Sequence[str]) -> Iterator[list[tuple[Any, ...]]]:
         columns = ", ".join(f"t.{quote(name)}" for name in names)
-        return sqlite.chunks(self.connection.execute(f"SELECT {columns} FROM {quote(SCHEMA, table.name)} t"))
+        tests = ["1"]
+        # A row that is left out had no say in the types. If it holds another kind of value, it was never copied.
+        for name in names if table.where and table.where.negated else ():
+            kinds = ", ".join(_STORAGE_CLASSES[kind] for kind in table.facts["classes"][name][1:] if kind != "huge")
+            tests.append(f"typeof(t.{quote(name)}) IN ({kinds})")
+        condition = table.restricted(" AND ".join(tests), lambda name: f"t.{quote(name)}")
+        query = f"SELECT {columns} FROM {quote(SCHEMA, table.name)} t WHERE {condition}"
+        return sqlite.chunks(self.connection.execute(query))
 
     def rows(self, table: Table, columns: Sequence[Column], selection: Selection = None) -> Iterator[pa.RecordBatch]:
         assert selection is None, "a compared table is read whole"

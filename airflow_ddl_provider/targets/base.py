@@ -143,6 +143,8 @@ class Written:
     committed: bool = True
     warnings: tuple[str, ...] = ()
     """What a person must be told, such as that kept values went with a lost file."""
+    dropped_deleted: int = 0
+    """The soft-deleted rows that a new row filter removed. The engine counts them."""
 
 
 @dataclass(frozen=True)
@@ -177,6 +179,8 @@ class Target(TargetCapabilities, ABC):
     """Whether `stage` takes packed rows from a source of its own dialect."""
     readable = True
     """Whether its rows can be read back, and so counted and verified."""
+    stores_deleted_keys = True
+    """Whether the keys that a commit deletes leave the worker, even those that the table does not hold."""
     read_only = False
     """Set by a caller with no lease. `inspect` then raises TransientError rather than finish a crashed commit."""
 

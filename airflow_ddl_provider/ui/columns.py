@@ -9,6 +9,7 @@ from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.model.drift import Change, ChangeKind, diff
 from airflow_ddl_provider.model.layout import Role, TargetColumn
 from airflow_ddl_provider.model.options import resolve
+from airflow_ddl_provider.model.row_filters import conditions_of, renamed_columns
 from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.model.subscription import Subscription
 from airflow_ddl_provider.model.wording import type_name
@@ -82,6 +83,12 @@ def side_by_side(subscription: Subscription, record: TableRecord) -> list[Pair]:
         note += ", hashed" if target_column.hashed else ""
         pairs.append(Pair(None, target(target_column), note, drifted=target_column.source is not None))
     return pairs
+
+
+def filters_of(subscription: Subscription, record: TableRecord) -> list[tuple[str, dict[str, str]]]:
+    """Returns each condition of the table's row filter, with the new names of its renamed columns."""
+    texts = conditions_of(subscription, record.name, record.bindings)
+    return [(text, renamed_columns(text, record.seen, record.bindings) if record.seen else {}) for text in texts]
 
 
 def _target_columns(record: TableRecord, table: Table) -> dict[str, TargetColumn]:

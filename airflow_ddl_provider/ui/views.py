@@ -18,7 +18,7 @@ from airflow_ddl_provider.model.plan import TablePlan
 from airflow_ddl_provider.model.states import Event, Severity, State, TableStatus, now
 from airflow_ddl_provider.model.subscription import Subscription, is_wildcard, matching
 from airflow_ddl_provider.ui.actions import Button, offered
-from airflow_ddl_provider.ui.columns import side_by_side
+from airflow_ddl_provider.ui.columns import filters_of, side_by_side
 from airflow_ddl_provider.ui.words import URGENCY, counted, duration, trouble_first
 
 _HISTORY_ENTRIES = 100
@@ -196,6 +196,7 @@ def table(ledger: Ledger, subscription: Subscription, name: str) -> dict[str, An
         "record": record,
         "health": ledger.health(subscription),
         "pairs": side_by_side(subscription, record),
+        "filters": filters_of(subscription, record),
         "plots": plots(ledger.samples(row.uid, _PLOTTED_CYCLES)),
         "history": history[::-1][:_HISTORY_ENTRIES],
         "earlier": max(0, len(history) - _HISTORY_ENTRIES),

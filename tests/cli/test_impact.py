@@ -427,3 +427,13 @@ def test_the_hook_logs_no_event_of_the_scratch_database(shop, scratch, migration
     assert "Now dropped" not in caplog.text
     shop.change("DROP TABLE orders")
     assert "Now dropped" in caplog.text
+
+
+def test_a_migration_that_drops_a_column_of_a_row_filter_fails_the_check(scratch, migration, in_ci, cli):
+    scratch(PostgresDatabase, "CREATE TABLE t (id int PRIMARY KEY, tenant text); CREATE TABLE u (LIKE t)")
+    path = in_ci("public.*", """overrides={"*": TableOptions(where="tenant <> 's3cret'")}""")
+    file = migration("ALTER TABLE t DROP tenant; ALTER TABLE u RENAME tenant TO org")
+    outcome = cli("impact", path, "--scratch", "scratch", "--sql", file, "--target-type", "postgres", "--json")
+    assert (outcome.code, actions(by_table(outcome))) == (1, {"t": "error", "u": "alter"})
+    assert "row filter of public.t names a column tenant" in outcome.out
+    assert "s3cret" not in outcome.out + outcome.err

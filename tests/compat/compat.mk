@@ -12,7 +12,8 @@ compat: $(COMPAT_PARTS)
 
 compat-mysql: .venv/.all servers $(COMPAT)/servers/.done
 	DDL_TEST_MYSQLD=$(COMPAT)/servers/usr/sbin/mysqld $(PYTEST) -k mysql tests/compat/test_mysql.py tests/mysql \
-		tests/contract tests/promises tests/generic/test_keyless.py tests/test_scenarios.py tests/cli/test_impact.py
+		tests/contract tests/promises tests/generic/test_keyless.py tests/test_scenarios.py tests/cli/test_impact.py \
+		tests/filters
 
 compat-postgres: .venv/.all servers $(COMPAT)/servers/.done
 	DDL_TEST_POSTGRES=$(POSTGRES_18) DDL_TEST_TIMESCALE=$(POSTGRES_18) $(PYTEST) -k postgres tests/postgres \

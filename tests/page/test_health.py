@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from airflow_ddl_provider import TableOptions
 from airflow_ddl_provider.model.errors import Problem
 from tests.page.helpers import row
 
@@ -93,3 +94,15 @@ def test_a_page_whose_refresh_hangs_is_never_healthy(visit, tab, shop):
     page.clock.fast_forward("01:00")
     expect(page.get_by_role("alert")).to_contain_text("Airflow does not answer.")
     expect(page.get_by_text("Healthy", exact=True)).to_be_hidden()
+
+
+def test_a_row_filter_is_shown_as_text_with_the_new_names_of_its_columns(visit, open_world):
+    world = open_world(source="postgres")
+    world.sql("CREATE TABLE t (id int PRIMARY KEY, tenant text)")
+    world.subscribe(overrides={"*": TableOptions(where="tenant <> '<b>x</b>'")})
+    world.sync()
+    world.change("ALTER TABLE t RENAME tenant TO org")
+    page = visit(world.name)
+    page.get_by_role("link", name="public.t").click()
+    for words in ("tenant <> '<b>x</b>'", "Column tenant is now org."):
+        expect(page.get_by_role("region", name="Row filter")).to_contain_text(words)

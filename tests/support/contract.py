@@ -67,8 +67,8 @@ class Source(Database):
         """Runs statements as the application would, and gives the rows of the last."""
 
     @abstractmethod
-    def cells(self, table):
-        """The rows, in whatever form `kinds` and `value` take."""
+    def cells(self, table, where="1 = 1"):
+        """The rows that meet the condition, in whatever form `kinds` and `value` take."""
 
     @abstractmethod
     def kinds(self, column, cells):

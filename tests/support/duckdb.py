@@ -65,12 +65,12 @@ class DuckdbDatabase(Database):
             for name, type_, nullable in self.sql(query, self.split(table))
         ]
 
-    def cells(self, table):
+    def cells(self, table, where="1 = 1"):
         selected = [
             quote(column.name) if column.kind in AS_THEY_COME else f"{quote(column.name)}::VARCHAR"
             for column in self.describe(table)
         ]
-        rows = self.sql(f"SELECT {', '.join(selected)} FROM {quote(*self.split(table))}")
+        rows = self.sql(f"SELECT {', '.join(selected)} FROM {quote(*self.split(table))} WHERE {where}")
         return [tuple(plain_float(cell) if isinstance(cell, float) else cell for cell in row) for row in rows]
 
     def close(self):

@@ -96,10 +96,10 @@ class MysqlDatabase(Database):
         found = self._run(COLUMNS, self.split(table))
         return [Column(n, type_, _kind(type_, base), bool(null), (table, n)) for n, type_, base, null in found]
 
-    def cells(self, table):
+    def cells(self, table, where="1 = 1"):
         """The rows as text in PostgreSQL's forms, or as bytes. The server does the converting."""
         columns = self.describe(table)
-        rows = self._run(f"SELECT {', '.join(map(_printed, columns))} FROM {ticked(*self.split(table))}")
+        rows = self._run(f"SELECT {', '.join(map(_printed, columns))} FROM {ticked(*self.split(table))} WHERE {where}")
         return [tuple(map(_cell, row, columns)) for row in rows]
 
     def value(self, cell, kind):

@@ -78,18 +78,22 @@ class Oracle:
         sync=None,
         asides=0,
         glance=False,
+        where=(),
     ):
         """Returns what is wrong with the target table `copy` as a copy of `table`, in words. Empty if nothing is.
 
         `sync` has the names of the sync columns by their kinds, and `asides` counts the times that the table was kept
-        aside. A `glance` is at a copy that may be behind: only its sync columns are judged, if a cycle has written it.
+        aside. `where` has the conditions of its row filter.
+
+        A `glance` is at a copy that may be behind: only its sync columns are judged, if a cycle has written it.
         """
         every = self._target.columns(copy)
         if not every:
             return [] if glance else [f"the target has no table {copy}"]
         sync = sync or {}
         held = {name: column for name, column in every.items() if name not in sync.values()}
-        columns, rows = self._source.describe(table), self._source.cells(table)
+        condition = " AND ".join(f"({text.strip().rstrip(';')}\n)" for text in where) or "1 = 1"
+        columns, rows = self._source.describe(table), self._source.cells(table, condition)
         wanted = {
             (renamed or {}).get(column.name, column.name): (column, [row[position] for row in rows])
             for position, column in enumerate(columns)
@@ -125,6 +129,11 @@ class Oracle:
             named,
             asides,
         )
+        if where and version.soft:
+            outside = self._source.cells(table, f"CASE WHEN {condition} THEN 1 ELSE 0 END = 0")
+            places = {name: columns.index(wanted[name][0]) for name in version.key}
+            keys = (self._values([row[at] for row in outside], held[n].kind, converted[n]) for n, at in places.items())
+            version.where, version.outside = frozenset(where), frozenset(zip(*keys, strict=True))
         if (faults := self._sync_faults(version, keeps, glance)) or glance:
             return faults
         contents = CopyContents(

@@ -123,9 +123,9 @@ class PostgresDatabase(Database):
         found = self._reader.execute(COLUMNS, [quote(*self.split(table))])
         return [Column(name, type_, _kind(type_), nullable, tuple(ids)) for name, type_, nullable, *ids in found]
 
-    def cells(self, table):
+    def cells(self, table, where="1 = 1"):
         """The rows as the server prints them, untouched by the driver."""
-        result = self._reader.execute(f"SELECT * FROM {quote(*self.split(table))}").pgresult
+        result = self._reader.execute(f"SELECT * FROM {quote(*self.split(table))} WHERE {where}").pgresult
         rows = ([result.get_value(row, field) for field in range(result.nfields)] for row in range(result.ntuples))
         return [tuple(None if cell is None else cell.decode() for cell in row) for row in rows]
 

@@ -46,8 +46,8 @@ class SqliteDatabase(Database):
         found = self.sql('SELECT name, type, "notnull" FROM pragma_table_xinfo(?) WHERE hidden <> 1', [table])
         return [Column(name, type_, _kind(type_), not required, (table, name)) for name, type_, required in found]
 
-    def cells(self, table):
-        return self.sql(f"SELECT * FROM {quote(self.split(table)[1])}")
+    def cells(self, table, where="1 = 1"):
+        return self.sql(f"SELECT * FROM {quote(self.split(table)[1])} WHERE {where}")
 
     def close(self):
         self._connection.close()

@@ -33,6 +33,9 @@ class Version:
     earlier_names: dict = field(default_factory=dict)
     #: In a source with no ids: the names in statements that have renamed or dropped columns since.
     reshuffled: frozenset = frozenset()
+    #: The conditions of its row filter, and the keys of the source's rows that do not meet them.
+    where: frozenset = frozenset()
+    outside: frozenset = frozenset()
 
     @property
     def soft(self):
@@ -104,8 +107,12 @@ class Step:
                 old[tuple(spell(row.get(name)) for name in old_key)].append(row)
         for row in now.rows:
             new[tuple(spell(row[name]) for name in now.key)].append(row)
-        faults = []
+        outside, narrowed = {tuple(map(spell, key)) for key in now.outside}, not now.where <= before.where
+        left = [row for key, rows in new.items() if narrowed or key in outside for row in rows if now.is_deleted(row)]
+        faults = [f"the row {row} is marked as deleted, and the filter should have removed it" for row in left]
         for key, rows in old.items():
+            if (narrowed or key in outside) and not new.get(key):
+                continue
             if len(rows) == 1 and new.get(key):
                 faults += min((self._row_faults(rows[0], row) for row in new[key]), key=len)
             elif now.soft and now.asides == before.asides:

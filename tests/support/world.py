@@ -35,6 +35,8 @@ class World(ExitStack):
         self.subscription = None
         self._settings = {}
         self._cycled = False
+        #: By table, its conditions with today's names, where renames have outdated those of the subscription.
+        self.filters = {}
         with ExitStack() as stack:
             self._environment = stack.enter_context(pytest.MonkeyPatch.context())
             self.source = self._open(stack, "source", SOURCES, source, folder, servers)
@@ -190,6 +192,7 @@ class World(ExitStack):
             sync=sync,
             asides=sum(event.kind == "kept_aside" for event in events),
             glance=glance,
+            where=self.filters.get(table) or [entry.where for entry in entries if entry.where],
         )
         faults = compare()
         remembered = any("the kept column" in fault or fault.startswith("sync columns") for fault in faults)

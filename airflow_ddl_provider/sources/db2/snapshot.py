@@ -106,7 +106,9 @@ class Db2Snapshot(ScanningSnapshot, LogSnapshot):
     def _witness(self, table: Table) -> list[dict[str, str | None]] | str:
         """Returns the first keys, or the first row's digest if keys cannot be looked up or might be excluded."""
         overrides = self.source.subscription.overrides.values()
-        if table.keys_logged and not (any(o.key is not None for o in overrides) and any(o.protects for o in overrides)):
+        # The ledger would keep the keys of rows that a filter leaves out.
+        may_keep = table.keys_logged and not any(options.where for options in overrides)
+        if may_keep and not (any(o.key is not None for o in overrides) and any(o.protects for o in overrides)):
             key = table.key_columns
             rest = f"{name_of(table)} T ORDER BY {_names(key)} FETCH FIRST {WITNESSES} ROWS ONLY"
             return [dict(zip(table.key, row, strict=True)) for row in self._keys(key, rest)]
@@ -132,6 +134,10 @@ class Db2Snapshot(ScanningSnapshot, LogSnapshot):
                 yield from _not_yet_given(chunks, key, given) if isinstance(selection, Keys) else chunks
 
     def _conditions(self, table: Table, selection: Selection) -> Iterator[tuple[str, list[Any]]]:
+        for condition, parameters in self._key_conditions(table, selection):
+            yield table.restricted(condition, lambda name: f"T.{quote(name)}"), parameters
+
+    def _key_conditions(self, table: Table, selection: Selection) -> Iterator[tuple[str, list[Any]]]:
         key = table.key_columns
         if isinstance(selection, Keys):
             for batch in selection.keys.to_batches(KEYS_PER_STATEMENT):

@@ -41,6 +41,10 @@ class Db2Source(ScanningSource):
         super().__init__(endpoint, subscription)
         self.change_log = Db2Log(self)
 
+    @property
+    def sql_dialect(self) -> str:
+        return "db2"
+
     def connect(self) -> sa.Connection:
         return generic.connect_plainly(self.endpoint)
 

@@ -108,6 +108,7 @@ class MysqlCatalog:
         for column, (name, spelling, _, _, charset, collation, extra, expression) in zip(columns, rows, strict=True):
             counted, computed = "auto_increment" in extra, _by_id(expression or "", columns)
             forms[column.id] = {"charset": charset, "required": name in required, "source": [counted, computed]}
+            forms[column.id]["compared_by"] = collation
             if mysql.base_of(spelling) in LABELLED:
                 # The collation decides which label a value takes when the table is rebuilt.
                 forms[column.id]["collation"] = collation

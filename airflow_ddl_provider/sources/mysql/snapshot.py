@@ -15,7 +15,17 @@ from airflow_ddl_provider.model.options import is_matched
 from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.model.types import Kind
 from airflow_ddl_provider.rows.matching import comparison_key
-from airflow_ddl_provider.sources.base import Bound, ChangeBatch, Keys, LogPosition, LogSnapshot, Range, Selection, Size
+from airflow_ddl_provider.sources.base import (
+    Bound,
+    ChangeBatch,
+    Keys,
+    LogPosition,
+    LogSnapshot,
+    Range,
+    Selection,
+    Size,
+    failed_filter,
+)
 from airflow_ddl_provider.sources.mysql import binlog, selections, server
 from airflow_ddl_provider.sources.mysql.catalog import MysqlCatalog, name_of, where, without_shadows
 from airflow_ddl_provider.sources.mysql.changes import Changes
@@ -34,6 +44,10 @@ def denied(table: Table, account: str) -> TableError:
         f"Account {account} may not read {table.full_name}.",
         f"Run GRANT SELECT ON {mysql.ticked(*name_of(table))} TO {account};",
     )
+
+
+def _from(table: Table, condition: str) -> str:
+    return f"FROM {quote(*name_of(table))} WHERE {table.restricted(condition, quote)}"
 
 
 class MysqlSnapshot(LogSnapshot):
@@ -172,12 +186,16 @@ class MysqlSnapshot(LogSnapshot):
             return mysql.passing(error, f"{table.full_name} cannot be read now: {words}.")
         if code in mysql.DENIED:
             return denied(table, self.client.side.account())
+        if table.where:
+            return failed_filter(table, f"error {code}")
         return TableError(f"The source cannot read {table.full_name}: {words}.", "Mend that, or exclude the table.")
 
-    def _select(self, table: Table, columns: Sequence[Column], rest: str) -> Iterator[pa.RecordBatch]:
+    def _select(
+        self, table: Table, columns: Sequence[Column], condition: str, rest: str = ""
+    ) -> Iterator[pa.RecordBatch]:
         values = ", ".join(mysql.selected(quote(column.name), column.type) for column in columns)
         fields = [(column.id, f"{column.name} of {table.full_name}", column.type) for column in columns]
-        return self.session.batches(f"SELECT {values} FROM {quote(*name_of(table))} {rest}", fields)
+        return self.session.batches(f"SELECT {values} {_from(table, condition)} {rest}", fields)
 
     def rows(self, table: Table, columns: Sequence[Column], selection: Selection = None) -> Iterator[pa.RecordBatch]:
         with self._reading(table):
@@ -185,7 +203,7 @@ class MysqlSnapshot(LogSnapshot):
                 yield from self._by_keys(table, columns, selection.keys)
             else:
                 condition = selections.within(table, selection) if isinstance(selection, Range) else "TRUE"
-                yield from self._select(table, columns, f"WHERE {condition}")
+                yield from self._select(table, columns, condition)
 
     def _by_keys(self, table: Table, columns: Sequence[Column], keys: pa.Table) -> Iterator[pa.RecordBatch]:
         """Yields each row once, even if two keys that its collation takes for equal fall into two queries."""
@@ -194,7 +212,7 @@ class MysqlSnapshot(LogSnapshot):
         given: set[bytes] = set()
         for condition in selections.among(table, keys):
             fresh: set[bytes] = set()
-            for batch in self._select(table, read, f"WHERE {condition}"):
+            for batch in self._select(table, read, condition):
                 if collated:
                     found = comparison_key([batch[id_] for id_ in table.key]).to_pylist()
                     batch = batch.filter([key not in given for key in found])
@@ -203,7 +221,7 @@ class MysqlSnapshot(LogSnapshot):
             given |= fresh
 
     def _count(self, table: Table, limit: str = "") -> int:
-        return int(self.session.query(f"SELECT count(*) FROM (SELECT 1 FROM {quote(*name_of(table))} {limit}) t")[0][0])
+        return int(self.session.query(f"SELECT count(*) FROM (SELECT 1 {_from(table, 'TRUE')} {limit}) t")[0][0])
 
     def count(self, table: Table) -> int:
         with self._reading(table):
@@ -215,7 +233,13 @@ class MysqlSnapshot(LogSnapshot):
             sizes = f"table_rows, data_length FROM information_schema.tables WHERE {where(table.schema, [table.name])}"
             estimate, size = (int(number or 0) for number in self.client.side.query(f"SELECT {sizes}")[0])
             # The statistics of a table that has just been filled are those of an empty one.
-            rows = rows if rows < _COUNTED_ROWS else estimate if estimate > rows else self._count(table)
+            rows = (
+                rows
+                if rows < _COUNTED_ROWS
+                else estimate
+                if estimate > rows and not table.where
+                else self._count(table)
+            )
             return Size(rows, max(size, rows * 16 * len(table.columns)))
 
     def split(self, table: Table, size: Size, pieces: int) -> list[Bound]:
@@ -227,8 +251,9 @@ class MysqlSnapshot(LogSnapshot):
         while columns and len(bounds) < pieces - 1:
             with self._reading(table):
                 after = selections.after(table, bounds[-1]) if bounds else "TRUE"
-                rest = f"WHERE {present} AND {after} ORDER BY {order} LIMIT 1 OFFSET {step - bool(bounds)}"
-                found = [row for batch in self._select(table, columns, rest) for row in batch.to_pylist()]
+                rest = f"ORDER BY {order} LIMIT 1 OFFSET {step - bool(bounds)}"
+                batches = self._select(table, columns, f"{present} AND {after}", rest)
+                found = [row for batch in batches for row in batch.to_pylist()]
             if not found:
                 break
             bounds.append(tuple(found[0].values()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from airflow_ddl_provider.drivers import Endpoint, mysql
@@ -49,6 +49,14 @@ class MysqlSource(Source):
         super().__init__(endpoint, subscription)
         self.client = MysqlClient(endpoint, subscription)
         self.change_log = MysqlLog(self.client)
+
+    @property
+    def sql_dialect(self) -> str:
+        return "mysql"
+
+    def filter_facts(self, table: Table, calls: Sequence[tuple[str, str, int]]) -> list[str]:
+        forms = table.facts.get("forms", {})
+        return [str(forms.get(id_, {}).get("compared_by")) for id_ in (table.where.columns if table.where else ())]
 
     def close(self) -> None:
         self.client.close()

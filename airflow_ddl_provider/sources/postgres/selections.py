@@ -18,6 +18,11 @@ def relation(table: Table) -> str:
     return f"{quote(table.schema, table.name)} t"
 
 
+def filtered(table: Table, condition: str = "true") -> str:
+    """Returns the condition with the table's row filter added."""
+    return table.restricted(condition, lambda name: f"t.{quote(name)}")
+
+
 def value_of(table: Table, column: Column) -> str:
     return f"t.{quote(column.name)}::{facts_of(table)['casts'][column.id][0]}"
 
@@ -40,11 +45,13 @@ def one_by_one(table: Table, keys: pa.Table, values: str) -> str:
     """
     columns, casts = list(enumerate(table.key_columns)), facts_of(table)["casts"]
     own = ", ".join(f"{value_of(table, column)} AS c{n}" for n, column in columns)
-    given = ", ".join(f"unnest({_text_array(keys, n)}::text[])::{casts[column.id][0]}" for n, column in columns)
+    given = ", ".join(
+        f"pg_catalog.unnest({_text_array(keys, n)}::text[])::{casts[column.id][0]}" for n, column in columns
+    )
     tests = " AND ".join(f"{value_of(table, column)} {_operator(table, column, '=')} k.c{n}" for n, column in columns)
     return (
         f"SELECT found.* FROM (SELECT {own} FROM {relation(table)} WHERE false UNION SELECT {given}) k, "
-        f"LATERAL (SELECT {values} FROM {relation(table)} WHERE {tests} OFFSET 0) found"
+        f"LATERAL (SELECT {values} FROM {relation(table)} WHERE {filtered(table, tests)} OFFSET 0) found"
     )
 
 
@@ -56,7 +63,7 @@ def among(table: Table, keys: pa.Table) -> str:
         if len(table.key) == 1 and column.type.kind in (Kind.INTEGER, Kind.TEXT, Kind.UUID):
             # The server sorts or hashes such an array, which is much quicker than a join.
             return f"{value_of(table, column)} = ANY ({array}::{cast}[])"
-        arrays.append(f"unnest({array}::text[])")
+        arrays.append(f"pg_catalog.unnest({array}::text[])")
         tests.append(f"{value_of(table, column)} {_operator(table, column, '=')} k.c{n}::{cast}")
     names = ", ".join(f"c{n}" for n in range(len(arrays)))
     return f"EXISTS (SELECT FROM ROWS FROM ({', '.join(arrays)}) k({names}) WHERE {' AND '.join(tests)})"

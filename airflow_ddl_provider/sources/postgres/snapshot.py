@@ -29,6 +29,7 @@ from airflow_ddl_provider.sources.base import (
 )
 from airflow_ddl_provider.sources.postgres import (
     catalog,
+    filters,
     open_transactions,
     parts,
     privileges,
@@ -44,6 +45,7 @@ from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDe
 from airflow_ddl_provider.sources.postgres.selections import (
     among,
     among_rising,
+    filtered,
     one_by_one,
     ordering,
     relation,
@@ -126,6 +128,8 @@ class PostgresSnapshot(LogSnapshot):
             try:
                 if self.horizons and not by_key:
                     open_transactions.require_none(self.connection, self.horizons, table, self.publication)
+                if path := filters.search_path(table):
+                    self.connection.execute(path.encode())
                 yield
                 # Any DDL may change the names that `regclass` and the like print. The next cycle compares for that.
                 self._require_unchanged(table, but=["names"])
@@ -151,6 +155,7 @@ class PostgresSnapshot(LogSnapshot):
             return self.client.passing(table.full_name, error)
         self._require_unchanged(table)
         words = postgres.describe(error)
+        columns = [*columns, *(table.column(id_) for id_ in (table.where.columns if table.where else ()))]
         if error.sqlstate == "42501":
             with self.client.errors():
                 for problem in privileges.missing(self.client.side, [(table, columns)]):
@@ -160,9 +165,21 @@ class PostgresSnapshot(LogSnapshot):
                 encoding = expected(self.client.side)
                 cause = f"{table.full_name} cannot be read, because the name {name} is not valid {encoding}."
                 return TableError(cause, "Rename it at the source, or exclude it under the name shown here.")
+        if table.where and not (by_key and isinstance(error, psycopg.DataError) and self._can_filter(table)):
+            return filters.failure(table, error)
         if by_key and isinstance(error, psycopg.DataError):
             return ReloadNeeded("a logged key is no longer a value of the key's type")
         return TableError(f"The source cannot read {table.full_name}: {words}.", "Mend that, or exclude the table.")
+
+    def _can_filter(self, table: Table) -> bool:
+        """Returns whether the filter fails on no row, which tells its errors from those of a logged key."""
+        try:
+            with self.connection.transaction(force_rollback=True):
+                count = f"SELECT count(*) FROM {relation(table)} WHERE {filtered(table)}"
+                self.connection.execute(f"{filters.search_path(table)}; {count}".encode())
+        except psycopg.Error:
+            return False
+        return True
 
     def rows(self, table: Table, columns: Sequence[Column], selection: Selection = None) -> Iterator[pa.RecordBatch]:
         names, ids = ", ".join(f"t.{quote(column.name)}" for column in columns), [column.id for column in columns]
@@ -175,11 +192,12 @@ class PostgresSnapshot(LogSnapshot):
             return
         if isinstance(selection, Keys) and (slices := self._slices(table, selection.keys)):
             with self._twin() as twins, self._reading(table, columns, by_key=True):
-                yield from copy_in_parallel([self.connection, *twins], [select + test for test in slices], ids)
+                queries = [select + filtered(table, test) for test in slices]
+                yield from copy_in_parallel([self.connection, *twins], queries, ids)
             return
         with self._reading(table, columns, by_key=isinstance(selection, Keys)):
             for condition in self._conditions(table, selection):
-                yield from postgres.copy_out(self.connection, select + condition, ids)
+                yield from postgres.copy_out(self.connection, select + filtered(table, condition), ids)
 
     def _slices(self, table: Table, keys: pa.Table) -> list[str]:
         """Splits many keys into several conditions, so that two sessions can share the work.
@@ -190,7 +208,7 @@ class PostgresSnapshot(LogSnapshot):
         first, *others = table.key_columns
         if len(keys) < 2 * SLICE_KEYS or others or self.client.subscription.max_parallel_reads < 2:
             return []
-        if first.type.kind not in (Kind.INTEGER, Kind.UUID):
+        if first.type.kind not in (Kind.INTEGER, Kind.UUID) or filters.search_path(table):
             return []
         with self.client.errors():
             indexed = self.connection.execute(
@@ -226,8 +244,10 @@ class PostgresSnapshot(LogSnapshot):
         # The cast takes off domains: a binary array names the type of its elements.
         values = ", ".join(f"t.{quote(column.name)}::{column.type.native}" for column in columns)
         with self._reading(table, columns):
-            query = f"SELECT {values} FROM {relation(table)} WHERE {self._durably_within(table, range_)}"
-            yield from postgres.copy_packed(self.connection, query)
+            condition = filtered(table, self._durably_within(table, range_))
+            yield from postgres.copy_packed(
+                self.connection, f"SELECT {values} FROM {relation(table)} WHERE {condition}"
+            )
 
     def _conditions(self, table: Table, selection: Selection) -> Iterator[str]:
         match selection:
@@ -251,14 +271,14 @@ class PostgresSnapshot(LogSnapshot):
 
     def count(self, table: Table) -> int:
         with self._reading(table):
-            return self._number(f"SELECT count(*) FROM {relation(table)}")
+            return self._number(f"SELECT count(*) FROM {relation(table)} WHERE {filtered(table)}")
 
     def measure(self, table: Table) -> Size:
         with self._reading(table):
             leaves = f"FROM unnest('{{{','.join(facts_of(table)['leaves'])}}}'::oid[]) leaf"
             if compressed := timescale.compressed(table):
                 # TABLESAMPLE skips compressed rows, and their size on disk says little of their size when read.
-                rows = self._number(f"SELECT count(*) FROM {relation(table)}")
+                rows = self._number(f"SELECT count(*) FROM {relation(table)} WHERE {filtered(table)}")
                 stored = " + ".join(
                     f"(SELECT sum(pg_table_size(leaf)) FROM unnest('{{{','.join(map(str, oids))}}}'::oid[]) leaf)"
                     for oids in (facts_of(table)["leaves"], compressed)
@@ -266,7 +286,7 @@ class PostgresSnapshot(LogSnapshot):
                 return Size(rows, self._number(f"SELECT {stored}") + rows * (24 + 8 * len(table.columns)))
             heap = self._number(f"SELECT sum(pg_relation_size(leaf)) {leaves}")
             share = min(1, _SAMPLE_PAGES * _PAGE_BYTES / max(heap, 1)) if not table.unlogged else 1
-            rows = self._number(f"SELECT count(*) FROM {relation(table)}{_sample(share)}")
+            rows = self._number(f"SELECT count(*) FROM {relation(table)}{_sample(share)} WHERE {filtered(table)}")
             return Size(round(rows / share), self._number(f"SELECT sum(pg_table_size(leaf)) {leaves}"))
 
     def split(self, table: Table, size: Size, pieces: int) -> list[Bound]:
@@ -286,7 +306,7 @@ class PostgresSnapshot(LogSnapshot):
             tests, share = [*tests, f"random() < {share:.12f}"], 1
         order = ", ".join(str(n + 1) for n in range(len(columns)))
         sampled = relation(table) + _sample(share)
-        query = f"SELECT DISTINCT {values} FROM {sampled} WHERE {' AND '.join(tests)} ORDER BY {order}"
+        query = f"SELECT DISTINCT {values} FROM {sampled} WHERE {filtered(table, ' AND '.join(tests))} ORDER BY {order}"
         with self._reading(table):
             batches = list(postgres.copy_out(self.connection, query, [column.id for column in columns]))
         if not batches:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
 from airflow_ddl_provider.drivers import Endpoint, postgres
@@ -10,7 +10,7 @@ from airflow_ddl_provider.model.errors import Problem
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Subscription
 from airflow_ddl_provider.sources.base import LogPosition, Resync, RetainedLog, Snapshot, Source
-from airflow_ddl_provider.sources.postgres import failover, fingerprint, hosts, privileges, timelines
+from airflow_ddl_provider.sources.postgres import failover, filters, fingerprint, hosts, privileges, timelines
 from airflow_ddl_provider.sources.postgres.client import PostgresClient
 from airflow_ddl_provider.sources.postgres.encoding import unconverted
 from airflow_ddl_provider.sources.postgres.publication import endangered
@@ -77,12 +77,21 @@ class PostgresLog(RetainedLog):
 class PostgresSource(Source):
     has_ids = True
     reads_standbys = True
+    knows_volatility = True
 
     def __init__(self, endpoint: Endpoint, subscription: Subscription) -> None:
         super().__init__(endpoint, subscription)
         self.client = PostgresClient(endpoint, subscription)
         self.change_log = PostgresLog(self.client)
         self.standby = Standby(endpoint.standby, self.client) if endpoint.standby else None
+
+    @property
+    def sql_dialect(self) -> str:
+        return "postgres"
+
+    def filter_facts(self, table: Table, calls: Sequence[tuple[str, str, int]]) -> list[str]:
+        with self.client.errors():
+            return filters.facts(self.client.side, table, calls)
 
     def close(self) -> None:
         self.client.close()

@@ -40,6 +40,7 @@ from airflow_ddl_provider.targets.iceberg.snapshots import Contents
 class IcebergTarget(Target):
     name_limit = 255
     parallel = True
+    stores_deleted_keys = False
 
     @cached_property
     def tables(self) -> Tables:

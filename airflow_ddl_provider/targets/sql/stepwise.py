@@ -203,6 +203,8 @@ class Stepwise:
             if write.drop_deleted and update.before and not update.after.soft_deletes:
                 target.merger(update.before).drop_deleted()
             shaped = replace(write.stamp, token=f"{write.stamp.token}-shape", batch=0, checksum=None)
+            # Until the rows are written, the soft-deleted ones that a new filter removes are still there.
+            shaped = replace(shaped, filters=()) if write.drop_deleted and update.after.soft_deletes else shaped
             shaped = replace(shaped, unfinished=bool(owed) or _TOUCH in notes)
             target.store(self.announcement(shaped, notes, steps, origin, fallback, owed))
         self._finish()

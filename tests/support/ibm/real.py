@@ -85,8 +85,8 @@ class RealDatabase(Database):
             columns.append(Column(name, kind, kind, nullable is None or bool(nullable), (table, name)))
         return columns
 
-    def cells(self, table):
-        return self._run(f"SELECT * FROM {self._name(table)}")
+    def cells(self, table, where="1 = 1"):
+        return self._run(f"SELECT * FROM {self._name(table)} WHERE {where}")
 
     def close(self):
         self._connection.rollback()
