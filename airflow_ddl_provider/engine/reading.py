@@ -7,6 +7,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,10 +18,11 @@ from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import TableLayout
 from airflow_ddl_provider.model.types import MOMENTS
+from airflow_ddl_provider.rows.hashing import hex_digests
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, comparison_key, distinct, with_comparison_key
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING, infinity_stand_ins
-from airflow_ddl_provider.sources.base import Keys, Parts, Range, Snapshot
+from airflow_ddl_provider.sources.base import Keys, Mask, Parts, Range, Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -93,14 +95,14 @@ class Reader:
         """Reads a range for staging. Rows that need no conversion and no check of ours are passed on unparsed."""
         columns = self.conformer.columns
         as_they_are = self.conformer.target.stages_packed and all(
-            target_column.type == column.type
+            (target_column.hashed or target_column.type == column.type)
             and (target_column.nullable or not column.nullable)
-            and not target_column.hashed
             for target_column, column in zip(self.layout.replicated, columns, strict=True)
         )
-        batches = (
-            self.snapshot.packed(self.table, columns, range_) if as_they_are and not self.tracked.resolved.key else None
-        )
+        resolved, batches = self.tracked.resolved, None
+        if as_they_are and not resolved.key:
+            mask = Mask(resolved.hashed, partial(hex_digests, key=resolved.required_key())) if resolved.hashed else None
+            batches = self.snapshot.packed(self.table, columns, range_, mask)
         return self.whole(range_) if batches is None else Spool(batches)
 
     def all_keys(self) -> Spool:

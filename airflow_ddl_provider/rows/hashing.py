@@ -23,6 +23,11 @@ def hashed(texts: pa.Array, source: Type, key: HashKey) -> pa.Array:
     return distinct.cast(pa.large_binary()).view(STRING).take(values.indices)
 
 
+def hex_digests(texts: list[bytes], key: HashKey) -> list[bytes]:
+    """Returns the hex HMAC of each text."""
+    return binascii.hexlify(_digests(texts, key.secret), b" ", DIGITS // 2).split()
+
+
 def unpadded(texts: pa.Array, source: Type) -> pa.Array:
     return pc.ascii_rtrim(texts, " ") if source.padded else texts
 

@@ -7,7 +7,7 @@ a `ChangeLog`, and its snapshots are `LogSnapshot`s.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -80,6 +80,14 @@ Selection = Keys | Range | Parts | None
 
 
 @dataclass(frozen=True)
+class Mask:
+    """Turns the texts of some columns, in UTF-8 and without padding, into other texts."""
+
+    columns: Collection[str]
+    replace: Callable[[list[bytes]], list[bytes]] = field(repr=False)
+
+
+@dataclass(frozen=True)
 class Size:
     """A table's size: exact for a small table, and an estimate for a large one."""
 
@@ -149,8 +157,13 @@ class RowReader(ABC):
         """Returns a key that cuts a range about in half, if one can be found quickly."""
         return None
 
-    def packed(self, table: Table, columns: Sequence[Column], range_: Range) -> Iterator[pa.RecordBatch] | None:
-        """Returns a range as `rows.values.packed` batches, if it can, for a target with the same column types."""
+    def packed(
+        self, table: Table, columns: Sequence[Column], range_: Range, mask: Mask | None = None
+    ) -> Iterator[pa.RecordBatch] | None:
+        """Returns a range as `rows.values.packed` batches, if it can, for a target with the same column types.
+
+        The columns of the mask are text, and hold what it makes of their values.
+        """
         return None
 
 

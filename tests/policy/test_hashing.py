@@ -9,6 +9,7 @@ from airflow_ddl_provider import Policy, Subscription, TableOptions
 from airflow_ddl_provider.model import hashing
 from airflow_ddl_provider.model.types import TEXT
 from airflow_ddl_provider.rows import hashing as rows_hashing
+from airflow_ddl_provider.sources.postgres.masking import Masker
 from tests.support.hashes import KEY, hashed, use_key
 
 ADDRESS = "Åsa.o'neil@example.com"
@@ -140,6 +141,25 @@ def test_kept_values_follow_their_rows_to_hashed_keys_in_a_load_by_ranges(world)
     assert not messages(world, "kept_aside")
 
 
+@pytest.mark.parametrize("target_kind", ["postgres"])
+def test_rows_that_pass_unparsed_get_the_hashes_of_their_texts(world, monkeypatch):
+    masked, unparsed = [], Masker.masked
+    monkeypatch.setattr(Masker, "masked", lambda self, batch: masked.append(len(batch)) or unparsed(self, batch))
+    world.configure(range_megabytes=0.02)
+    world.source.sql(
+        "CREATE TYPE pair AS (a int, b int); CREATE DOMAIN code AS char(5); CREATE TABLE t (id int PRIMARY KEY, "
+        "clear text, h1 text, h2 bool, h3 inet, h4 pair, h5 code, h6 bytea, h7 timestamptz, h8 int[], h9 float8);"
+        "INSERT INTO t SELECT n, 'c', 'é ', true, '10.0.0.1', ROW(NULL, NULL)::pair, 'ab', 'x', '2020-01-02 03:04Z', "
+        "'{1}', 0.1 FROM generate_series(1, 300) n; INSERT INTO t (id, h1) VALUES (0, ''), (301, NULL)"
+    )
+    hash_(world, "h?")
+    settle(world)
+    texts = ["é ", "t", "10.0.0.1", "(,)", "ab", "\\x78", "2020-01-02 03:04:00+00", "{1}", "0.1"]
+    full = [(n, "c", *map(hashed, texts)) for n in range(1, 301)]
+    assert world.target.rows("t") == [(0, None, hashed(""), *[None] * 8), *full, (301, *[None] * 10)]
+    assert sum(masked) == 302
+
+
 @pytest.mark.parametrize("target_kind", ["sqlite"])
 def test_a_range_that_was_planned_before_the_hash_is_not_staged(world):
     world.configure(range_megabytes=0.01)
@@ -182,7 +202,7 @@ def test_a_view_and_the_statistics_hold_only_hashes_once_the_waiting_plan_is_app
         "CREATE TABLE t (id int PRIMARY KEY, email text); INSERT INTO t SELECT n, 'hush' FROM generate_series(1, 9) n"
     )
     run(world)
-    world.target.sql("CREATE VIEW emails AS SELECT DISTINCT email FROM t")
+    world.target.sql(f"CREATE VIEW emails AS SELECT email FROM t; ALTER VIEW emails OWNER TO {world.target.role}")
     [(file,)] = world.target.sql("SELECT pg_relation_filenode('t')")
     hash_(world, "email", policy=Policy(mode="on_demand"))
     assert "A cycle must bring it up to date" in world.hook.verify()[0].skipped
@@ -201,7 +221,7 @@ def test_a_table_that_is_used_as_it_is_gets_hashes_with_no_ddl_or_an_error(world
     world.target.sql(
         "CREATE TABLE t (email varchar(64) PRIMARY KEY, n int, mine text);"
         f"INSERT INTO t VALUES ('a@x', 1, 'clear'), ('{hashed('b@x')}', 2, 'hashed');"
-        f"ALTER TABLE t OWNER TO {world.target.connection['login']}"
+        f"ALTER TABLE t OWNER TO {world.target.role}"
     )
     hash_(world, "email", "n", subscription={"existing": "use"})
     run(world)

@@ -22,6 +22,7 @@ from airflow_ddl_provider.sources.base import (
     Keys,
     LogPosition,
     LogSnapshot,
+    Mask,
     Parts,
     Range,
     Selection,
@@ -40,6 +41,7 @@ from airflow_ddl_provider.sources.postgres import (
 from airflow_ddl_provider.sources.postgres.client import PostgresClient
 from airflow_ddl_provider.sources.postgres.encoding import expected, has_escapes, is_unchecked
 from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite, facts_of
+from airflow_ddl_provider.sources.postgres.masking import Masker
 from airflow_ddl_provider.sources.postgres.parallel_copy import copy_in_parallel
 from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
 from airflow_ddl_provider.sources.postgres.selections import (
@@ -236,13 +238,16 @@ class PostgresSnapshot(LogSnapshot):
                 twins.append(twin)
             yield twins
 
-    def packed(self, table: Table, columns: Sequence[Column], range_: Range) -> Iterator[pa.RecordBatch] | None:
+    def packed(
+        self, table: Table, columns: Sequence[Column], range_: Range, mask: Mask | None = None
+    ) -> Iterator[pa.RecordBatch] | None:
         frail = any(str(column.type).startswith(_FRAIL_IN_BINARY) for column in columns)
-        return None if frail or is_unchecked(self.connection) else self._packed(table, columns, range_)
+        if frail or is_unchecked(self.connection):
+            return None
+        masker = Masker(mask)
+        return map(masker.masked, self._packed(table, columns, ", ".join(map(masker.selected, columns)), range_))
 
-    def _packed(self, table: Table, columns: Sequence[Column], range_: Range) -> Iterator[pa.RecordBatch]:
-        # The cast takes off domains: a binary array names the type of its elements.
-        values = ", ".join(f"t.{quote(column.name)}::{column.type.native}" for column in columns)
+    def _packed(self, table: Table, columns: Sequence[Column], values: str, range_: Range) -> Iterator[pa.RecordBatch]:
         with self._reading(table, columns):
             condition = filtered(table, self._durably_within(table, range_))
             yield from postgres.copy_packed(
