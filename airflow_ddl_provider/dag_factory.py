@@ -120,7 +120,7 @@ def _reload(subscription: Subscription, arguments: dict[str, Any], ours: dict[st
 
 
 def _review(subscription: Subscription, arguments: dict[str, Any], ours: dict[str, Any]) -> DAG:
-    description = "Asks a person about one plan. The sync DAG starts it."
+    description = "Asks a person about one plan or column. The sync DAG starts it."
     # Each plan gets only one review run. Without retries, a lost worker would leave the plan unreviewed.
     retries = _retries(arguments)
     with DAG(f"{subscription.name}_review", description=description, max_active_runs=_OPEN_REVIEWS, **arguments) as dag:

@@ -19,6 +19,7 @@ OPTIONS = {
     "snapshot_days": ("5", "How long the upkeep DAG keeps the earlier snapshots of an Iceberg table."),
     "mode": (None, "The default of Policy.mode."),
     "add": (None, "The default of Policy.add."),
+    "new_tables": (None, "The default of Policy.new_tables."),
     "modify": (None, "The default of Policy.modify."),
     "rename": (None, "The default of Policy.rename."),
     "drop": (None, "The default of Policy.drop."),

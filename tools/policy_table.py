@@ -11,6 +11,7 @@ from pathlib import Path
 
 from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.drivers.postgres_types import type_of
+from airflow_ddl_provider.model.admission import Admission, with_held
 from airflow_ddl_provider.model.decide import Drift, decide
 from airflow_ddl_provider.model.layout import InspectedTable, Stamp
 from airflow_ddl_provider.model.options import ResolvedOptions
@@ -71,7 +72,8 @@ def _retype(old: str, new: str, policies: dict[str, Policy]) -> tuple[str, Table
 
 
 CHANGES = [
-    ("add a column", _table(), _PLAIN, _DEFAULT | _values("add", "ignore") | _MODES | _GATE | _CDC),
+    ("add a column", _table(), _PLAIN, _DEFAULT | _values("add", "ignore", "review") | _MODES | _GATE | _CDC),
+    ("add a key column", _table(), replace(_REQUIRED, key=("id", "c")), _DEFAULT | _values("add", "review")),
     ("add a large object", _table(), _table(_column("bytea", traits=(Trait.LARGE_OBJECT,))), _DEFAULT | _GATE),
     ("drop a NOT NULL column", _REQUIRED, _table(), _DEFAULT | _values("drop", "perform") | _GATE),
     ("rename a column", _PLAIN, _table(_column(name="d")), _DEFAULT | _values("rename", "ignore")),
@@ -93,10 +95,13 @@ def _outcome(old: Table, new: Table, policy: Policy, target: Target) -> str:
     drift = replace(
         committed(first, decide(first, policy, target)), table=new, resolved=ResolvedOptions(new.schema, new.name)
     )
+    if policy.add == "review" and drift.stamp:
+        drift = replace(drift, resolved=with_held(drift.resolved, new, Admission.of(drift.stamp)))
     plan = decide(drift, policy, target)
     if plan.action in _HELD or plan.schema_update is None:
         return _HELD[plan.action]
     done = ["altered"] * bool(plan.statements) + ["reloaded"] * plan.action.loads
+    done += ["column waits"] * bool(drift.resolved.held)
     return ", ".join(done + ["column kept"] * bool(plan.schema_update.after.target_only)) or "no statement"
 
 

@@ -14,6 +14,7 @@ from airflow_ddl_provider.cli import dbt, showing
 from airflow_ddl_provider.cli.finding import find, recorded
 from airflow_ddl_provider.cli.moving import move_ledger as move_ledger
 from airflow_ddl_provider.cli.terminal import Terminal, text
+from airflow_ddl_provider.engine.column_answers import choose
 from airflow_ddl_provider.engine.cycle import TableChange
 from airflow_ddl_provider.engine.loads import RangeRef
 from airflow_ddl_provider.engine.requests import select
@@ -144,8 +145,9 @@ def _decide(arguments: Namespace, terminal: Terminal, verb: Verb, ask: bool) -> 
     records = _records(hook, arguments.tables)
     plans = {r.name: r.plan for r in records if r.plan and r.state == State.AWAITING_APPROVAL}
     if not plans:
+        hint = " To answer about columns, add --columns." if any(r.held_columns for r in records) else ""
         raise InvalidRequest(
-            f"No plan of {', '.join(arguments.tables)} waits for approval.", "`status` shows which do."
+            f"No plan of {', '.join(arguments.tables)} waits for approval.", f"`status` shows which do.{hint}"
         )
     if ask:
         terminal.confirm(f"Approve {counted(len(plans), 'plan')}?", *map(showing.plan_text, plans.values()))
@@ -153,12 +155,36 @@ def _decide(arguments: Namespace, terminal: Terminal, verb: Verb, ask: bool) -> 
     return hook.request(verb, list(plans), digests=digests)
 
 
+def _decide_columns(arguments: Namespace, terminal: Terminal, verb: Verb) -> bool:
+    hook = _hook(arguments)
+    records = {record.uid: record for record in _records(hook, arguments.tables)}
+    chosen = choose(list(records.values()), arguments.columns)
+    shown = [(records[uid].name, column) for uid in chosen for column in chosen[uid]]
+    if arguments.digest and [column.digest for _, column in shown] != [arguments.digest.strip().lower()]:
+        raise InvalidRequest(
+            f"Nothing was done: {arguments.digest} is not the digest of what --columns names now.",
+            "Name one column, and look up its digest with `status --json`.",
+        )
+    if verb == Verb.APPROVE and not (arguments.yes or arguments.digest):
+        lines = (text(f"{table}: {c.name} ({c.type})  (digest {c.digest})") for table, c in shown)
+        terminal.confirm(f"Admit {counted(len(shown), 'column')}?", *lines)
+    tables = [records[uid].name for uid in chosen]
+    (hook.approve if verb == Verb.APPROVE else hook.reject)(tables, columns=[column for _, column in shown])
+    words = "is admitted. The next cycle copies it." if verb == Verb.APPROVE else "is rejected, and stays out."
+    terminal.result({"tables": tables}, *(text(f"{table}: column {c.name} {words}") for table, c in shown))
+    return True
+
+
 def approve(arguments: Namespace, terminal: Terminal) -> bool:
+    if arguments.columns:
+        return _decide_columns(arguments, terminal, Verb.APPROVE)
     tables = _decide(arguments, terminal, Verb.APPROVE, ask=not (arguments.yes or arguments.digest))
     return _done(terminal, tables, "approved. The plan runs with the next cycle.")
 
 
 def reject(arguments: Namespace, terminal: Terminal) -> bool:
+    if arguments.columns:
+        return _decide_columns(arguments, terminal, Verb.REJECT)
     tables = _decide(arguments, terminal, Verb.REJECT, ask=False)
     return _done(terminal, tables, "rejected. The table is suspended until it is resumed.")
 

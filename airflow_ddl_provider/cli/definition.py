@@ -52,7 +52,10 @@ _SUBSCRIPTION = Option("subscription", metavar="SUBSCRIPTION", help=_WHICH)
 _TABLES = Option("tables", nargs="+", metavar="TABLE", help=_NAMES)
 _ANY_TABLES = Option("tables", nargs="*", metavar="TABLE", help=f"{_NAMES} (default: all)")
 _YES = _switch("-y", "--yes", help="do not ask for confirmation")
-_DIGEST = Option("--digest", help="act only if the waiting plan is the one with this digest, as `plan` prints it")
+_DIGEST = Option("--digest", help="act only if the waiting plan or column is the one with this digest")
+_COLUMNS = Option(
+    "--columns", nargs="+", action="extend", metavar="COLUMN", help="answer about these held columns, not about a plan"
+)
 _OUTPUT = (
     _switch("--json", help="print one JSON document"),
     _switch("-v", "--verbose", help="log each step to standard error"),
@@ -90,8 +93,21 @@ COMMANDS = (
     _command("reload", "Load tables again, here and now", _TABLES),
     _command("suspend", "Pause tables; their changes are still gathered", _TABLES),
     _command("resume", "Let suspended tables catch up in the next cycle", _TABLES),
-    _command("approve", "Show the waiting plans, and let them run in the next cycle", _TABLES, _DIGEST, _YES),
-    _command("reject", "Refuse the waiting plans, which suspends their tables", _TABLES, _DIGEST),
+    _command(
+        "approve",
+        "Show the waiting plans or columns, and let them into the next cycle",
+        _TABLES,
+        _COLUMNS,
+        _DIGEST,
+        _YES,
+    ),
+    _command(
+        "reject",
+        "Refuse the waiting plans, which suspends their tables, or keep columns out",
+        _TABLES,
+        _COLUMNS,
+        _DIGEST,
+    ),
     _command(
         "verify",
         "Compare source and target row by row",

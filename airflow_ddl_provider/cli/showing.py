@@ -12,6 +12,7 @@ from rich.text import Text
 
 from airflow_ddl_provider.cli.terminal import grid, text
 from airflow_ddl_provider.model.health import Health
+from airflow_ddl_provider.model.held_columns import ColumnState
 from airflow_ddl_provider.model.plan import TablePlan
 from airflow_ddl_provider.model.states import Event, Severity, State, TableStatus, Verification
 from airflow_ddl_provider.model.wording import with_type_names
@@ -57,11 +58,21 @@ def status_text(health: Health) -> list[RenderableType]:
         staged = f" {status.ranges_done}/{status.ranges}" if status.ranges else ""
         state = text(f"{status.state}{staged}", _STATE_STYLES.get(status.state, ""))
         lag = text(duration(status.lag()), "red" if unhealthy_reason else "")
-        rows.append((text(status.table), state, lag, text(unhealthy_reason or status.reason)))
+        rows.append((text(status.table), state, lag, text(_with_answers(unhealthy_reason or status.reason, status))))
     ailing = len(health.unhealthy_tables)
     verdict = "as the last good cycle left them" if outage and not ailing else f"{ailing or 'none'} in trouble"
     heading = f"{name}: {counted(len(statuses), 'table')}, {verdict}"
     return [*shown, text(heading, "bold"), grid(("TABLE", "STATE", "LAG", "REASON"), rows)]
+
+
+def _with_answers(reason: str, status: TableStatus) -> str:
+    for state, label in {
+        ColumnState.ADMITTED: "Admitted, and not copied yet",
+        ColumnState.REJECTED: "Rejected",
+    }.items():
+        if names := [column.name for column in status.held_columns if column.state == state]:
+            reason = f"{reason} {label}: {', '.join(names)}.".strip()
+    return reason
 
 
 def plan_data(plan: TablePlan) -> dict[str, Any]:
@@ -70,6 +81,7 @@ def plan_data(plan: TablePlan) -> dict[str, Any]:
         "digest": plan.digest,
         "changes": [{"kind": change.kind, "column": change.column, "text": change.text} for change in plan.changes],
         "rereads_rows": plan.reread,
+        "waiting_columns": plan.waiting_columns,
     }
 
 

@@ -17,6 +17,7 @@ from airflow_ddl_provider.engine.planning import PlannedTable
 from airflow_ddl_provider.engine.reading import Reader
 from airflow_ddl_provider.ledger.records import RangeResult, Tally, new_id
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.model.admission import untouched_columns
 from airflow_ddl_provider.model.column_patterns import catches_kept
 from airflow_ddl_provider.model.errors import ReloadNeeded, TableError
 from airflow_ddl_provider.model.layout import Role, Stamp
@@ -108,8 +109,8 @@ def _read(
         old is not None
         and not old.unfinished
         and (stamp.source, stamp.bindings, stamp.database) == (old.source, old.bindings, old.database)
+        and (stamp.filters, stamp.held, stamp.untouched) == (old.filters, old.held, old.untouched)
     )
-    same = same and old is not None and old.filters == stamp.filters
     optional = plan.action == Action.NONE and same and record.writing is None
     write = Write(planned.inspected, stamp, plan.schema_update, optional=optional, scrub=_removes_excluded(planned))
     write = replace(write, drop_deleted=plan.schema_update.ends_soft_deletes, touch_all=plan.touch_all)
@@ -196,6 +197,8 @@ def _next_stamp(session: LedgerSession, planned: PlannedTable) -> Stamp:
     assert schema_update is not None
     source = planned.tracked.table.shape()
     version = (record.stamp.version + (record.stamp.source != source)) if record.stamp else 1
+    held = [column for column in record.kept_out if all(c.source != column.id for c in schema_update.after.columns)]
+    quiet = not (session.backlog[record.uid] or planned.plan.reread)
     return Stamp(
         subscription=session.name,
         table_uid=record.uid,
@@ -207,6 +210,8 @@ def _next_stamp(session: LedgerSession, planned: PlannedTable) -> Stamp:
         bindings=replace(record.bindings, suspects=()),
         excluded=tuple(sorted(planned.tracked.resolved.excluded)),
         filters=planned.tracked.resolved.filters,
+        held=tuple(held),
+        untouched=untouched_columns(old, planned.tracked.table, [c.id for c in held]) if old and quiet else {},
         version=version,
         former_names=former_names(old, schema_update.after),
         loaded_version=old.loaded_version if old and not planned.plan.action.loads else version,

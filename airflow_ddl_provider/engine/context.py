@@ -16,6 +16,7 @@ from airflow_ddl_provider.engine.limits import too_wide
 from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.store import Ledger
+from airflow_ddl_provider.model.admission import with_held
 from airflow_ddl_provider.model.errors import Problem, TableError, unexpected
 from airflow_ddl_provider.model.hashing import HashKey
 from airflow_ddl_provider.model.layout import OptionBindings
@@ -107,6 +108,9 @@ class Context:
         if resolved.hashed and isinstance(self.hash_key, TableError):
             cause = f"{table.full_name} has columns to hash. {self.hash_key.cause}"
             resolved = replace(resolved, problem=resolved.problem or TableError(cause, self.hash_key.remedy))
+        resolved = with_held(resolved, table, record.admission)
+        if (record.unapproved or resolved.held - resolved.excluded) and not record.approved:
+            resolved = replace(resolved, sealed=True)
         if unreadable := self.source.unreadable(table):
             resolved = replace(resolved, problem=unreadable)
         capture = resolved.capture or ("log" if self.source.has_log else "compare")

@@ -30,7 +30,7 @@ def _refresh(inspector: Inspector, tracked: TrackedTable) -> None:
     context, record = inspector.context, tracked.record
     resyncs = [batch.detail for batch in inspector.session.resyncs(record, ResyncReason.RELOAD, ResyncReason.ASKED)]
     facts = (tracked.table.shape(), context.digest, record.stamp and record.stamp.token, sorted(set(resyncs)))
-    inputs = hashlib.sha256(repr((*facts, *tracked.resolved.filters)).encode()).hexdigest()[:16]
+    inputs = hashlib.sha256(repr((*facts, *tracked.resolved.filters, *record.kept_out)).encode()).hexdigest()[:16]
     if inputs == record.forecast_inputs:
         return
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
-from airflow_ddl_provider.engine import outgrowth
+from airflow_ddl_provider.engine import admitting, outgrowth
 from airflow_ddl_provider.engine.context import TrackedTable
 from airflow_ddl_provider.engine.filters import MissingFilterColumn
 from airflow_ddl_provider.engine.name_conflicts import TargetNames, normalized
@@ -36,8 +36,11 @@ class Inspector:
         identifier = self.context.target.identifier(tracked.resolved.schema, tracked.resolved.name)
         if tracked.record.stamp is None:
             self.names.claim(tracked.record, identifier)
+        admission = tracked.record.admission
         if inspected := locate(self.context, self.session, tracked.record, identifier):
             self.names.spare_source(inspected)
+        if tracked.record.admission != admission:
+            tracked = admitting.after_adoption(tracked)
         return self._drift(tracked, self._our_stamp(tracked, inspected), inspected)
 
     def recall(self, tracked: TrackedTable) -> Drift:
@@ -114,6 +117,7 @@ class Inspector:
             suspects=record.bindings.suspects,
             asked=bool(self.session.resyncs(record, ResyncReason.ASKED)),
             approved=record.approved,
+            unapproved=record.unapproved,
             released=record.in_stop,
             archive_file=self.archive_files.of(record, tracked.table),
             elsewhere=bool(stamp and stamp.database and self.context.source.has_left(stamp.database)),
@@ -132,7 +136,7 @@ class Inspector:
         renames = told = drift.archive_file.renames(stamp.source, table, aliases)
         suspects = record.bindings.suspects
         if drift.found:
-            evidence = Evidence(self.context, self.snapshot, tracked, stamp, drift.found)
+            evidence = Evidence(self.context, self.snapshot, admitting.with_waiting(tracked), stamp, drift.found)
             # A table whose files are gone shows nothing, and must still get its plan to be reloaded.
             with suppress(ReloadNeeded):
                 renames = told | evidence.renames(told)
@@ -146,6 +150,7 @@ class Inspector:
             # A column that has proved to be a hashed one is no other, and takes the hash along.
             proven = {new for old, new in renames.items() if old in hashed}
             suspects = tuple(id_ for id_ in suspects if id_ not in proven)
+        admitting.follow_renames(record, stamp, renames)
         record.bind(replace(repinned(record.bindings, stamp.bindings, renames), suspects=suspects))
         resolved = (
             self.context.track(record, table, record.bindings, self.snapshot).resolved if renames else drift.resolved

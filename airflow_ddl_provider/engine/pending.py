@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import datetime
 
-from airflow_ddl_provider.ledger.records import Request, TableRecord, Verb
+from airflow_ddl_provider.engine import column_answers
+from airflow_ddl_provider.ledger.records import COLUMN_EVENTS, Request, TableRecord, Verb
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model.schema import ResyncReason
 from airflow_ddl_provider.model.states import Severity, State
@@ -79,6 +80,8 @@ def of(session: LedgerSession, record: TableRecord) -> list[Pending]:
 def apply(session: LedgerSession, record: TableRecord, request: Request) -> bool:
     """Applies a request other than a cancellation. Returns whether it took effect."""
     actor, verb = request.actor, request.verb
+    if verb in COLUMN_EVENTS:
+        return column_answers.apply(session, record, request)
     if verb in (Verb.APPROVE, Verb.REJECT) and request.detail != open_digest(record):
         not_applied(session, record, verb, actor, why_late(record))
         return False

@@ -61,6 +61,7 @@ class Planner:
             and not (self.session.backlog[record.uid] or record.writing or record.load or tracked.resolved.problem)
             and record.stamp.source == tracked.table.shape()
             and record.stamp.filters == tracked.resolved.filters
+            and record.stamp.held == record.kept_out
             and record.stamp.database == self.context.source_identity
         )
 

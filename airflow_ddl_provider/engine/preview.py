@@ -13,13 +13,14 @@ from airflow_ddl_provider.engine.transitions import stop_newcomers
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model.drift import Change, ChangeKind
 from airflow_ddl_provider.model.errors import Problem, ReloadNeeded, TableError, TransientError
+from airflow_ddl_provider.model.held_columns import waiting_names
 from airflow_ddl_provider.model.plan import Action, TablePlan
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.states import State
 
 
 def plan(context: Context) -> list[TablePlan]:
-    """Returns a plan for each table that needs more than its changed rows. The log is not read."""
+    """Returns a plan for each table that needs more than its changed rows, or has waiting columns. No log is read."""
     session = context.ledger.preview(context.subscription.name)
     position, commits = session.header.position, _last_commits(session)
     stamps.catch_up(context, session)
@@ -44,7 +45,10 @@ def plans_of(context: Context, session: LedgerSession) -> list[TablePlan]:
         planner = Planner(observation)
         plans = [_planned(planner, tracked) for tracked in planner.due()]
     plans += _of_absent(session, dropped, copied)
-    return sorted((plan for plan in plans if plan.action != Action.NONE), key=lambda plan: plan.table)
+    plans = [plan for plan in plans if plan.action != Action.NONE]
+    waiting = {r.name: names for r in session.records.values() if (names := waiting_names(r.held_columns))}
+    plans += [TablePlan(name, Action.NONE) for name in waiting.keys() - {plan.table for plan in plans}]
+    return sorted((replace(p, waiting_columns=waiting.get(p.table, ())) for p in plans), key=lambda plan: plan.table)
 
 
 def _last_commits(session: LedgerSession) -> dict[str, object]:

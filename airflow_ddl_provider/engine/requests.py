@@ -10,13 +10,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from airflow_ddl_provider.engine import pending
+from airflow_ddl_provider.engine import column_answers, pending
 from airflow_ddl_provider.engine.pending import Pending
-from airflow_ddl_provider.ledger.records import Request, TableRecord, Verb
+from airflow_ddl_provider.ledger.records import COLUMN_VERBS, Request, TableRecord, Verb
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.store import Ledger
 from airflow_ddl_provider.ledger.waiting import awaits_window
 from airflow_ddl_provider.model.errors import Busy, InvalidRequest
+from airflow_ddl_provider.model.held_columns import HeldColumn
 from airflow_ddl_provider.model.options import suggestion
 from airflow_ddl_provider.model.states import State, now
 from airflow_ddl_provider.model.subscription import matching
@@ -110,14 +111,7 @@ def ask(
     """
 
     def queue(details: Mapping[str, str], wait: float) -> None:
-        ledger.request(subscription, (Request(verb, uid, actor, text, now()) for uid, text in details.items()))
-        try:
-            with ledger.lease(subscription, wait) as session:
-                take(session)
-                session.flush()
-        except Busy:
-            if wait:
-                raise
+        _submit(ledger, subscription, [Request(verb, uid, actor, text, now()) for uid, text in details.items()], wait)
 
     records = select(preview(ledger, subscription).session, patterns)
     if verb == Verb.RELOAD and all(record.state == State.DROPPED for record in records) and records:
@@ -135,9 +129,38 @@ def ask(
                 causes.append(f"The answer about {', '.join(others)} was applied.")
             raise InvalidRequest(" ".join(causes), "Look at the table's state and plan again.")
         if not details:
-            raise InvalidRequest(f"No plan of {', '.join(record.name for record in records)} waits for approval.")
+            hint = "To answer about columns, name them." if any(record.held_columns for record in records) else ""
+            raise InvalidRequest(f"No plan of {', '.join(r.name for r in records)} waits for approval.", hint)
     queue(details, wait)
     return [record.name for record in records if record.uid in details]
+
+
+def answer_columns(
+    ledger: Ledger,
+    subscription: str,
+    verb: Verb,
+    patterns: Iterable[str] | str,
+    columns: Sequence[str | HeldColumn],
+    actor: str,
+) -> list[str]:
+    """Queues an approval or a rejection of held columns. Returns the names of the tables that have them."""
+    records = select(preview(ledger, subscription).session, patterns)
+    chosen = column_answers.choose(records, columns)
+    verb, detail_of = COLUMN_VERBS[verb], column_answers.detail_of
+    answers = [Request(verb, uid, actor, detail_of(column), now()) for uid in chosen for column in chosen[uid]]
+    _submit(ledger, subscription, answers, 0)
+    return [record.name for record in records if record.uid in chosen]
+
+
+def _submit(ledger: Ledger, subscription: str, requests: Sequence[Request], wait: float) -> None:
+    ledger.request(subscription, requests)
+    try:
+        with ledger.lease(subscription, wait) as session:
+            take(session)
+            session.flush()
+    except Busy:
+        if wait:
+            raise
 
 
 def take(session: LedgerSession) -> None:
@@ -147,7 +170,8 @@ def take(session: LedgerSession) -> None:
 
 def halts(ledger: Ledger, subscription: str, uid: str) -> bool:
     """Whether a queued request may forbid running the table's plan."""
-    return any(r.table_uid == uid and r.verb in (*_HALTING, Verb.CANCEL) for r in ledger.queued(subscription))
+    verbs = (*_HALTING, Verb.CANCEL, Verb.REJECT_COLUMN)
+    return any(r.table_uid == uid and r.verb in verbs for r in ledger.queued(subscription))
 
 
 def _apply(session: LedgerSession, queue: Sequence[Request]) -> dict[str, list[Request]]:

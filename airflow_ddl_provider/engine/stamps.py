@@ -8,6 +8,7 @@ from dataclasses import replace
 from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.ledger.records import TableRecord, Version
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.model.admission import Admission
 from airflow_ddl_provider.model.errors import Problem, TableError, TransientError
 from airflow_ddl_provider.model.layout import InspectedTable, Stamp, TableIdentifier
 from airflow_ddl_provider.model.options import is_matched
@@ -77,6 +78,7 @@ def _take_over(session: LedgerSession, stamped: list[InspectedTable]) -> None:
 
 def _adopt(session: LedgerSession, record: TableRecord, inspected: InspectedTable, stamp: Stamp) -> None:
     record.end_commit(stamp)
+    record.admit(Admission.of(stamp, record.admission) if record.admission else None)
     record.move_target(inspected.layout.identifier)
     session.add_resync(record, ResyncReason.RELOAD, _STRANGE)
     session.add_event(record, "stamp_mismatch", f"A reload is owed: {_STRANGE}.", Severity.WARNING)
@@ -131,6 +133,8 @@ def committed(session: LedgerSession, record: TableRecord, stamp: Stamp, plan: T
         changes, statements = (tuple(map(str, plan.changes)), plan.statements) if plan else ((), ())
         session.add_version(record, Version(stamp.version, stamp.source, changes, statements))
     record.end_commit(stamp)
+    record.admit(record.admission and record.admission.after(stamp))
+    record.require_approval(False)
     session.retire(record, lambda batch: batch.number <= stamp.batch)
     if record.load and record.load.batch <= stamp.batch:
         session.end_load(record)

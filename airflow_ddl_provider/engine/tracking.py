@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from airflow_ddl_provider.engine import limits, name_conflicts
+from airflow_ddl_provider.engine.admitting import Admitter
 from airflow_ddl_provider.engine.archive_files import ArchiveFiles
 from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.engine.filters import misspelt_filters
@@ -75,6 +76,7 @@ class Tracker:
         self.maybe_filtered = set() if self.context.source.has_ids else self._maybe_filtered()
         early = {table.id: self._origin(table) for table in self.listing}
         self._move_records(described)
+        self.admitter = Admitter(self.context, self.session, self.here)
         inherited = {
             table.id: identity.with_protections(self.subscription, table, self._origin(table), early[table.id])
             for table in self.listing
@@ -181,6 +183,7 @@ class Tracker:
         new = [*excluded, *(id_ for id_ in protected if id_ not in hidden)]
         new += [column.id for column in table.columns] if table.id in self.maybe_filtered else []
         record.bind(replace(bindings, suspects=tuple(dict.fromkeys([*bindings.suspects, *new]))))
+        self.admitter.admit(record, table, renames)
         if record.hidden or record.state == State.DROPPED:
             record.show()
             if record.paused:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from airflow_ddl_provider.engine import secret_names
+from airflow_ddl_provider.engine import column_answers, secret_names
 from airflow_ddl_provider.engine.context import TrackedTable
 from airflow_ddl_provider.engine.pending import expire_approval
 from airflow_ddl_provider.engine.planning import PlannedTable
@@ -40,6 +40,7 @@ def announce(session: LedgerSession, planned: PlannedTable) -> None:
         announced.append(_OUTDATED)
         session.add_event(record, "outdated_definition", _OUTDATED, Severity.CRITICAL, OUTDATED_AT_REFRESH)
     record.announce(tuple(announced))
+    column_answers.announce(session, record)
     if all(change.kind in INFORMATIONAL for change in plan.changes):
         # A resume covers the changes that were there by then, even if the table is now kept from settling.
         record.end_release()

@@ -16,6 +16,7 @@ from airflow_ddl_provider.hooks import connections
 from airflow_ddl_provider.ledger.records import RangeResult, Verb, Version
 from airflow_ddl_provider.model.errors import InvalidRequest, Problem, SetupError, Unreachable
 from airflow_ddl_provider.model.health import Health, Outage
+from airflow_ddl_provider.model.held_columns import HeldColumn
 from airflow_ddl_provider.model.impact import Impact
 from airflow_ddl_provider.model.plan import TablePlan
 from airflow_ddl_provider.model.states import Event, TableStatus, Verification
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 Tables = Iterable[str] | str
 """Names as `schema.table`, or wildcards."""
+Columns = Iterable[str | HeldColumn] | str | HeldColumn
 _TIMED_OUT = Problem(
     "A cycle did not end within its task's execution_timeout.",
     "Look in the task's log for what it waited for, or allow more time.",
@@ -252,12 +254,29 @@ class SubscriptionHook(BaseHook):
     def resume(self, tables: Tables) -> None:
         self.request(Verb.RESUME, tables)
 
-    def approve(self, tables: Tables, digests: Mapping[str, str] | None = None) -> None:
-        """Approves the plans that wait now. With `digests`, it does so only if the plans still have those."""
-        self.request(Verb.APPROVE, tables, digests=digests)
+    def approve(self, tables: Tables, digests: Mapping[str, str] | None = None, columns: Columns | None = None) -> None:
+        """Approves the plans that wait now, or with `columns` admits those columns. The next cycle does the work.
 
-    def reject(self, tables: Tables, digests: Mapping[str, str] | None = None) -> None:
-        self.request(Verb.REJECT, tables, digests=digests)
+        :param digests: by table, the digest that its plan must still have.
+        :param columns: names, or items of a status's `held_columns`, which count only if they are still as shown.
+        """
+        self._answer(Verb.APPROVE, tables, digests, columns)
+
+    def reject(self, tables: Tables, digests: Mapping[str, str] | None = None, columns: Columns | None = None) -> None:
+        """Rejects the plans that wait, which suspends their tables. With `columns`, only keeps those columns out."""
+        self._answer(Verb.REJECT, tables, digests, columns)
+
+    def _answer(self, verb: Verb, tables: Tables, digests: Mapping[str, str] | None, columns: Columns | None) -> None:
+        from airflow_ddl_provider.engine.requests import answer_columns
+
+        if columns is None:
+            self.request(verb, tables, digests=digests)
+        elif digests:
+            raise InvalidRequest("Digests of plans do not go with columns.", "Pass items of `held_columns` instead.")
+        elif tables := _listed(tables):
+            named = [columns] if isinstance(columns, str | HeldColumn) else list(columns)
+            with self.open_ledger() as ledger:
+                answer_columns(ledger, self.subscription.name, verb, tables, named, self.actor)
 
     def drain(self) -> None:
         """Moves changed keys from the source's log into the backlogs. Writes no table, and creates no slot."""

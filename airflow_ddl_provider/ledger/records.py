@@ -8,8 +8,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
+from airflow_ddl_provider.model.admission import Admission
 from airflow_ddl_provider.model.column_types import RequiredType
 from airflow_ddl_provider.model.health import Outage
+from airflow_ddl_provider.model.held_columns import HeldColumn
 from airflow_ddl_provider.model.layout import AppliedFilter, OptionBindings, Stamp, TableIdentifier, TableLayout
 from airflow_ddl_provider.model.plan import Action, TablePlan
 from airflow_ddl_provider.model.schema import ResyncReason, Table
@@ -103,6 +105,14 @@ class Verb(StrEnum):
     MARK_ERROR = "mark_error"
     MARK_REFRESH_REQUIRED = "mark_refresh_required"
     CANCEL = "cancel"
+    ADMIT_COLUMN = "admit_column"
+    REJECT_COLUMN = "reject_column"
+
+
+COLUMN_VERBS = {Verb.APPROVE: Verb.ADMIT_COLUMN, Verb.REJECT: Verb.REJECT_COLUMN}
+"""For each answer to a plan, the same answer to a column."""
+COLUMN_EVENTS = {Verb.ADMIT_COLUMN: "column_admitted", Verb.REJECT_COLUMN: "column_rejected"}
+"""The kind of the event that each answer to a column leaves."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +123,7 @@ class Request:
     table_uid: str
     actor: str
     detail: str = ""
-    """The digest of the plan that is approved or rejected, the reason for a mark, or the verb that is taken back."""
+    """The plan's digest or the column that is answered about, the reason for a mark, or the verb to take back."""
     at: datetime | None = None
 
 
@@ -243,6 +253,10 @@ class TableRecord:
     last_load: FinishedLoad | None = None
     required_types: tuple[RequiredType, ...] = ()
     """The types that values need, until the target has them. Those found under `"auto"` stay, so that it ends."""
+    admission: Admission | None = None
+    """Which columns may be copied. None if all may."""
+    unapproved: bool = False
+    """The table is new under `new_tables="review"`, so it is loaded only by an approved plan."""
     warned_secrets: tuple[int, ...] = ()
     """The ids of the target columns of which an event has said that they may hold a secret in the clear."""
 
@@ -257,9 +271,17 @@ class TableRecord:
     def status(self) -> TableStatus:
         target = str(self.stamp.layout.identifier) if self.stamp else None
         cause = with_type_names(self.cause)
-        return TableStatus(
-            self.name, self.state, cause, self.next_step, target, moved_at=self.moved_at, damage=self.damage
-        )
+        status = TableStatus(self.name, self.state, cause, self.next_step, target, moved_at=self.moved_at)
+        return replace(status, damage=self.damage, held_columns=self.held_columns)
+
+    @property
+    def held_columns(self) -> tuple[HeldColumn, ...]:
+        return self.admission.held if self.admission and self.subscribed and self.state != State.DROPPED else ()
+
+    @property
+    def kept_out(self) -> tuple[HeldColumn, ...]:
+        """The columns that wait for review or were rejected."""
+        return self.admission.kept_out if self.admission else ()
 
     @property
     def subscribed(self) -> bool:
@@ -331,6 +353,12 @@ class TableRecord:
 
     def withdraw_approval(self) -> None:
         self.approved = None
+
+    def require_approval(self, required: bool) -> None:
+        self.unapproved = required
+
+    def admit(self, admission: Admission | None) -> None:
+        self.admission = admission
 
     # The source table.
 
@@ -407,7 +435,7 @@ class TableRecord:
     def settle(self, settings_digest: str) -> None:
         """Clears all that was waiting, because the target now equals the snapshot."""
         self.decided_under, self.plan, self.approved, self.announced = settings_digest, None, None, ()
-        self.urgent = False
+        self.urgent = self.unapproved = False
         self.end_release()
         if self.required_types and self.stamp:
             held = {column.source: column.type for column in self.stamp.layout.columns}

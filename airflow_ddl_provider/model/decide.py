@@ -46,6 +46,8 @@ class Drift:
     asked: bool = False
     """A person asked for a reload."""
     approved: str | None = None
+    unapproved: bool = False
+    """It is a new table under `new_tables="review"`."""
     released: bool = False
     """A person resumed it after `mode="stop"` had halted it."""
     archive_file: ArchiveFile = field(default_factory=ArchiveFile)
@@ -255,11 +257,14 @@ def _hindrance(drift: Drift, policy: Policy, plan: TablePlan, outcome: Outcome) 
         what, remedy = ("excluded or hashed", "exclude or hash") if drift.resolved.hash_key else ("excluded", "exclude")
         whole = len(drift.suspects) == len(drift.table.columns)
         or_filter = ", or give it the old name's row filter before you approve" if whole else ""
+        what += " or not admitted" if policy.add == "review" else ""
         return (
             Action.AWAIT_APPROVAL,
             f"Something {what} may be back under a new name, and would be copied: {', '.join(suspects)}.",
             f"If so, {remedy} the new name too{or_filter}. If not, approve the plan.",
         )
+    if not approved and (cause := _unreviewed(drift)):
+        return Action.AWAIT_APPROVAL, cause, "Approve or reject the plan."
     restrictions = policy.restrictions or frozenset()
     if Restriction.CHANGE_DURING_LOAD in restrictions and drift.loading and _material(diff(drift.loading, drift.table)):
         return Action.ERROR, "The policy forbids a schema change while the table is being loaded.", _RELOAD
@@ -283,6 +288,16 @@ def _hindrance(drift: Drift, policy: Policy, plan: TablePlan, outcome: Outcome) 
         cause = f"{plan.cause} That needs a reload, and the table has more than auto_reload_max_rows ({limit:,}) rows."
         return Action.REQUIRE_REFRESH, cause, _RELOAD
     return None
+
+
+def _unreviewed(drift: Drift) -> str:
+    """Returns why nothing of the table may be copied until a person has reviewed it, if that is so."""
+    copied = [column for column in drift.table.columns if column.id not in drift.resolved.excluded]
+    if drift.unapproved:
+        return f"The table is new, and waits for review. It would be copied with: {', '.join(c.name for c in copied)}."
+    if key := [column.name for column in copied if column.id in drift.resolved.held]:
+        return f"The key has a column that is not admitted, and would be copied: {', '.join(key)}."
+    return ""
 
 
 def _material(changes: Iterable[Change]) -> list[Change]:

@@ -16,6 +16,7 @@ class ChangeKind(StrEnum):
     RENAME_TABLE = "rename_table"
     RECREATE_TABLE = "recreate_table"
     ADD_COLUMN = "add_column"
+    ADMIT_COLUMN = "admit_column"
     DROP_COLUMN = "drop_column"
     RENAME_COLUMN = "rename_column"
     CHANGE_TYPE = "change_type"
@@ -27,8 +28,8 @@ class ChangeKind(StrEnum):
     TARGET = "target_drift"
 
 
-INFORMATIONAL = {ChangeKind.CHANGE_COMMENT, ChangeKind.CHANGE_CONSTRAINTS}
-"""Changes that no reader's query depends on. They are followed under every `mode`."""
+INFORMATIONAL = {ChangeKind.CHANGE_COMMENT, ChangeKind.CHANGE_CONSTRAINTS, ChangeKind.ADMIT_COLUMN}
+"""Changes that no reader's query depends on, or that a person asked for. They are followed under every `mode`."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+from airflow_ddl_provider.model.admission import is_untouched
 from airflow_ddl_provider.model.column_patterns import catches_kept
 from airflow_ddl_provider.model.column_types import ColumnTypes
 from airflow_ddl_provider.model.drift import Change, ChangeKind, pair_columns
@@ -122,9 +123,17 @@ class SchemaEvolver:
         self.soft_deletes = any(kind in MARKS for kind in self.resolved.sync_columns)
         old = self.stamp.source if self.stamp else None
         self.moved = pair_columns(old, self.table, self.renames) if old else {}
+        # A column that is held back has only the name of the one that was copied, which counts as dropped.
+        copied = {column.source for column in self.stamp.layout.replicated} if self.stamp else set()
+        held = self.resolved.held & self.resolved.excluded
+        self.displaced = [id_ for id_, new in self.moved.items() if id_ in copied and new in held]
+        self.moved = {id_: new for id_, new in self.moved.items() if id_ not in self.displaced}
         self.was = {new: old.column(id_) for id_, new in self.moved.items()} if old else {}
 
     def schema_update(self) -> SchemaUpdate:
+        for name in (self.stamp.source.column(id_).name for id_ in self.displaced if self.stamp):
+            text = f"column {name} was replaced by one that is not admitted"
+            self.outcome.changes.append(Change(ChangeKind.DROP_COLUMN, text, name))
         target_columns = self._surviving_columns()
         if not self.replacing:
             target_columns = self.hashes.with_kept(target_columns, keyed=bool(self.table.key))
@@ -286,7 +295,8 @@ class SchemaEvolver:
         """Returns the columns that another subscription has kept, with their key. They go into a copy of the table."""
         if self.other is None or not (kept := self.other.layout.having(Role.KEPT)):
             return set()
-        excluded = {self.table.column(id_).name for id_ in self.resolved.excluded} | self.resolved.absent
+        excluded = {self.table.column(id_).name for id_ in self.resolved.excluded - self.resolved.held}
+        excluded |= self.resolved.absent
         names = {column.name for column in (*kept, *self.other.layout.key_columns)} - excluded
         hashed = [self._name(self.table.column(id_)) for id_ in self.resolved.hashed]
         entries = (*self.resolved.excluded_patterns, *self.resolved.hashed_names, *hashed)
@@ -395,10 +405,14 @@ class SchemaEvolver:
         columns.append(
             self._with_nullable(target_column, nullable) if self.before else replace(target_column, nullable=nullable)
         )
-        if was is not None and not lost:
+        held = was is not None and self.stamp is not None and any(each.id == was.id for each in self.stamp.held)
+        if held and self.policy.add != "perform" and column.id not in self.resolved.held:
+            self.outcome.changes.append(Change(ChangeKind.ADMIT_COLUMN, f"column {name} was admitted", column.name))
+        elif was is not None and not lost:
             self._note(f"column {column.name} is now included")
         default = self.types.initial_default(column, target_column.type)
-        if was is not None or not column.initial_default_known or (default is None) != (column.initial_default is None):
+        fresh = was is None or bool(self.stamp and is_untouched(self.stamp, self.table, column))
+        if not fresh or not column.initial_default_known or (default is None) != (column.initial_default is None):
             self.outcome.rereads.append(f"old rows need their values of {column.name}")
         elif default is not None:
             self.outcome.initial_defaults[id_] = default

@@ -22,11 +22,13 @@ def _keys(same: str, **renamed: str) -> dict[str, str]:
 STORED_KEYS = {
     "Stamp": _keys(
         "subscription table_uid token parent batch source layout excluded version loaded_version format lossy"
-        " database deployment checksum unfinished synced_at former_names filters",
+        " database deployment checksum unfinished synced_at former_names filters held untouched",
         bindings="lineage",
         backup_tables="asides",
         applied_statements="spent",
     ),
+    "HeldColumn": _keys("id name type state digest"),
+    "Admission": _keys("table_id admitted held announced parts"),
     "Where": _keys("parts negated"),
     "AppliedFilter": _keys("digest columns facts"),
     "Table": _keys(
@@ -51,7 +53,9 @@ STORED_KEYS = {
     "Request": _keys("verb table_uid actor detail at"),
     "Version": _keys("number table changes statements at"),
     "Event": _keys("table kind message severity code actor at id"),
-    "TableStatus": _keys("table state cause next_step target synced_at moved_at ranges_done ranges damage waits_until"),
+    "TableStatus": _keys(
+        "table state cause next_step target synced_at moved_at ranges_done ranges damage waits_until held_columns"
+    ),
     "_Intent": _keys("steps fallback owed done catalog", tables="places"),
     "Step": _keys("statement kind table column"),
     "StoredStamp": _keys("token stamp marks", identifier="place"),
@@ -60,14 +64,16 @@ STORED_KEYS = {
     "TableRecord": _keys(
         "name uid state cause next_step moved_at former_names hold seen followed_by stamp writing "
         "decided_under load plan announced approved divergence verified_at verification "
-        "damage overwritten accepted forecast_inputs urgent last_load required_types warned_secrets",
+        "damage overwritten accepted forecast_inputs urgent last_load required_types warned_secrets "
+        "admission unapproved",
         bindings="lineage",
     ),
     "FinishedLoad": _keys("at rows seconds"),
     "Hold": _keys("listing pause mark"),
     "Load": _keys("id table layout handle batch bounds rows point filters"),
     "TablePlan": _keys(
-        "table action cause next_step changes statements reread notes touch_all table_statements narrows",
+        "table action cause next_step changes statements reread notes touch_all table_statements narrows"
+        " waiting_columns",
         schema_update="reshape",
         applied_statements="spent",
     ),

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Protocol
 from pydantic import AfterValidator
 
 from airflow_ddl_provider.model.formats import STAMP_FORMAT, require_known_format
+from airflow_ddl_provider.model.held_columns import HeldColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Table
 from airflow_ddl_provider.model.types import BYTES, Kind, Type
 
@@ -219,6 +220,10 @@ class Stamp:
     """The names that columns have given up, with their ids. If another column takes one, `synced_at` must move."""
     filters: tuple[AppliedFilter, ...] = ()
     """The conditions that its rows were read under."""
+    held: tuple[HeldColumn, ...] = ()
+    """The columns that wait for review or were rejected."""
+    untouched: dict[str, bool] = field(default_factory=dict)
+    """The ids of the held columns that were added after the last change of a row, with whether each has a default."""
 
 
 @dataclass(frozen=True)

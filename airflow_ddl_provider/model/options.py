@@ -36,6 +36,10 @@ class ResolvedOptions:
     template: str = "{table}"
     """The `target_name` that gave `name`."""
     excluded: frozenset[str] = frozenset()
+    held: frozenset[str] = frozenset()
+    """The columns that are not admitted. All but those of the key are among `excluded`."""
+    sealed: bool = False
+    """The table or its key has yet to be approved, so none of its values may be stored."""
     names: dict[str, str] = field(default_factory=dict)
     types: dict[str, Type] = field(default_factory=dict)
     key: tuple[str, ...] | None = None
@@ -93,11 +97,15 @@ class ResolvedOptions:
         """Returns the table without the values of excluded and hashed columns, which the ledger must not hold."""
         columns = tuple(
             replace(c, initial_default=None, initial_default_known=False)
-            if self.problem or c.id in self.excluded or (c.id in self.hashed and c.initial_default is not None)
+            if self.problem
+            or self.sealed
+            or c.id in self.excluded
+            or (c.id in self.hashed and c.initial_default is not None)
             else c
             for c in table.columns
         )
-        if isinstance(keys := table.facts.get(WITNESS), list) and any(self.hashed & key.keys() for key in keys):
+        keys = table.facts.get(WITNESS)
+        if isinstance(keys, list) and (self.sealed or any((self.hashed | self.held) & key.keys() for key in keys)):
             table = replace(table, facts=table.facts | {WITNESS: witness_digest(keys)})
         return replace(table, columns=columns, where=None)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from airflow_ddl_provider.model.drift import Change
+from airflow_ddl_provider.model.held_columns import waiting_sentence
 from airflow_ddl_provider.model.layout import SchemaUpdate
 
 
@@ -54,10 +55,12 @@ class TablePlan:
     """The statements for the table itself, if `statements` also has some for the views on it."""
     narrows: bool = False
     """The row filter has a new condition, so only the rows that match it now may stay."""
+    waiting_columns: tuple[str, ...] = ()
+    """The names of the columns that wait for review. The plan goes ahead without them."""
 
     @property
     def reason(self) -> str:
-        return f"{self.cause} {self.next_step}".strip()
+        return " ".join(filter(None, (self.cause, self.next_step, waiting_sentence(self.waiting_columns))))
 
     @property
     def digest(self) -> str:

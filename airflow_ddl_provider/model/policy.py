@@ -34,7 +34,8 @@ class Policy(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     mode: Literal["automatic", "on_demand", "off", "stop"] | None = None
-    add: Follow | None = None
+    add: Literal["perform", "ignore", "review"] | None = None
+    new_tables: Literal["perform", "review"] | None = None
     modify: Follow | None = None
     rename: Follow | None = None
     drop: Follow | None = None
@@ -66,6 +67,7 @@ class Policy(BaseModel):
 DEFAULT_POLICY = Policy(
     mode="automatic",
     add="perform",
+    new_tables="perform",
     modify="perform",
     rename="perform",
     drop="ignore",

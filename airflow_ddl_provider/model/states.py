@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
+from airflow_ddl_provider.model.held_columns import HeldColumn, waiting_names, waiting_sentence
+
 
 class State(StrEnum):
     LOAD_PENDING = "load_pending"
@@ -94,10 +96,16 @@ class TableStatus:
     """What a verification found wrong with the copy, until it is repaired, reloaded or found right."""
     waits_until: datetime | None = None
     """When the load window opens, if the table's load waits for it."""
+    held_columns: tuple[HeldColumn, ...] = ()
+    """The columns that wait for review, were rejected, or are admitted and not copied yet."""
+
+    @property
+    def waiting_columns(self) -> tuple[str, ...]:
+        return waiting_names(self.held_columns)
 
     @property
     def reason(self) -> str:
-        return f"{self.cause} {self.next_step}".strip()
+        return " ".join(filter(None, (self.cause, self.next_step, waiting_sentence(self.waiting_columns))))
 
     def lag(self, at: datetime | None = None) -> timedelta | None:
         """How far the target may be behind the source."""

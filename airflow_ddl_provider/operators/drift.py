@@ -24,12 +24,17 @@ if TYPE_CHECKING:
 
 Drift = Mapping[str, list[str]]
 """The names of tables, by the action that is planned for them."""
+REVIEW_COLUMNS = "review_columns"
+"""The key in a `Drift` for the tables that have columns which wait for review."""
 
 
 def summary(plans: Iterable[TablePlan]) -> Drift:
     tables = defaultdict(list)
     for plan in plans:
-        tables[plan.action.value].append(plan.table)
+        if plan.action != Action.NONE:
+            tables[plan.action.value].append(plan.table)
+        if plan.waiting_columns:
+            tables[REVIEW_COLUMNS].append(plan.table)
     return dict(tables)
 
 
@@ -47,7 +52,7 @@ class DetectDriftOperator(SubscriptionOperator):
         for plan in plans:
             for change in plan.changes:
                 self.log.info("%s: drift: %s.", plan.table, with_type_names(change))
-            action = plan.action.replace("_", " ")
+            action = "copy its changed rows" if plan.action == Action.NONE else plan.action.replace("_", " ")
             self.log.info("%s: the plan is to %s. %s", plan.table, action, with_type_names(plan.reason))
             for statement in plan.statements:
                 self.log.info("%s: planned statement: %s", plan.table, statement)

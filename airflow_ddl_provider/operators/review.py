@@ -1,9 +1,9 @@
-"""Asking a person about a plan, on Airflow's own approval operator."""
+"""Asking a person about a plan or a column, on Airflow's own approval operator."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
@@ -12,14 +12,15 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, T
 from airflow_ddl_provider.hooks import SubscriptionHook
 from airflow_ddl_provider.ledger.records import Verb
 from airflow_ddl_provider.model.errors import InvalidRequest
+from airflow_ddl_provider.model.held_columns import HeldColumn
 from airflow_ddl_provider.model.plan import Action, TablePlan
 from airflow_ddl_provider.model.subscription import Subscription
 from airflow_ddl_provider.model.wording import with_type_names
 from airflow_ddl_provider.operators.base import SubscriptionOperator, checked, plain_failures
-from airflow_ddl_provider.operators.drift import BranchOfDrift
+from airflow_ddl_provider.operators.drift import REVIEW_COLUMNS, BranchOfDrift, Drift
 from airflow_ddl_provider.operators.links import ReplicationLink
 from airflow_ddl_provider.operators.runs import start_run
-from airflow_ddl_provider.triggers.review import Review, ReviewTrigger
+from airflow_ddl_provider.triggers.review import ColumnReview, Review, ReviewTrigger, review_of
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -45,16 +46,21 @@ def request_body(plan: TablePlan) -> str:
     return "\n\n".join(parts)
 
 
-def _review(context: Context) -> Review:
-    conf = context["dag_run"].conf or {}
+def column_body(table: str, column: HeldColumn) -> str:
+    parts = ["**Table**", _verbatim(table), "**New column**", _verbatim(f"{column.name} ({column.type})")]
+    parts.append("*Approve* admits this column, and the next cycle copies its values. *Reject* keeps it out.")
+    return "\n\n".join(parts)
+
+
+def _review(context: Context) -> Review | ColumnReview:
     try:
-        return Review(**{field.name: conf[field.name] for field in fields(Review)})
+        return review_of(context["dag_run"].conf or {})
     except KeyError:
         raise AirflowFailException("This DAG is started by request_review, for a plan that waits.") from None
 
 
 class RequestReviewOperator(BranchOfDrift):
-    """Starts one run of the review DAG for each plan that waits for approval, and does not wait for it.
+    """Starts one run of the review DAG for each plan and each column that waits for a person, and does not wait for it.
 
     :param review_dag_id: default: `<name>_review`.
     """
@@ -65,18 +71,21 @@ class RequestReviewOperator(BranchOfDrift):
         super().__init__(**kwargs)
         self.review_dag_id = review_dag_id or f"{self.subscription.name}_review"
 
+    def tables_in(self, drift: Drift) -> list[str]:
+        return list(dict.fromkeys([*super().tables_in(drift), *drift.get(REVIEW_COLUMNS, ())]))
+
     def work(self, hook: SubscriptionHook, context: Context) -> dict[str, int]:
         changes, name = self.cycle(hook, context), self.subscription.name
         with hook.open_ledger() as ledger:
             for record in ledger.preview(name).records.values():
-                review = Review.of(ledger, name, record)
-                if review and start_run(self.review_dag_id, review.run_id, asdict(review)):
-                    self.log.info("%s: asked for approval in %s.", record.name, self.review_dag_id)
+                for review in (Review.of(ledger, name, record), *ColumnReview.all_of(record)):
+                    if review and start_run(self.review_dag_id, review.run_id, asdict(review)):
+                        self.log.info("%s: asked for approval in %s.", record.name, self.review_dag_id)
         return self.report(context, changes)
 
 
 class ApprovePlanOperator(ApprovalOperator):
-    """Shows the run's plan under Required Actions, until it is decided there or anywhere else, or is overtaken.
+    """Shows the run's plan or column under Required Actions, until it is decided anywhere, or is overtaken.
 
     :param subscription: whose plan.
     :param poke_interval: seconds between looks for a decision that was made elsewhere.
@@ -94,9 +103,13 @@ class ApprovePlanOperator(ApprovalOperator):
         review = _review(context)
         with plain_failures():
             record = review.waiting(self.subscription.name)
-        if record is None or record.plan is None:
-            raise AirflowSkipException("The plan does not wait any more.")
-        self.subject, self.body = f"Schema change of {record.name}", request_body(record.plan)
+        if record and isinstance(review, ColumnReview) and (column := review.column(record)):
+            self.subject, self.body = f"New column {column.name} of {record.name}", column_body(record.name, column)
+        elif record and record.plan:
+            what = "New table" if record.unapproved else "Schema change of"
+            self.subject, self.body = f"{what} {record.name}", request_body(record.plan)
+        else:
+            raise AirflowSkipException("It does not wait any more.")
         try:
             super().execute(context)
         except TaskAwaitingInput:
@@ -108,7 +121,7 @@ class ApprovePlanOperator(ApprovalOperator):
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         # Not the base class's, which skips the next task on a rejection: that must be recorded too.
         if not (options := event.get("chosen_options")):
-            raise AirflowSkipException("The plan was overtaken before anyone decided on it.")
+            raise AirflowSkipException("It was overtaken before anyone decided on it.")
         actor = (event.get("responded_by_user") or {}).get("name")
         self.log.info("%s chose %s.", actor, options[0])
         return {"approved": options == [self.APPROVE], "actor": actor}
@@ -123,9 +136,9 @@ class RecordDecisionOperator(SubscriptionOperator):
             raise AirflowFailException("No ApprovePlanOperator before this task has an answer to record.")
         review, name = _review(context), self.subscription.name
         verb = Verb.APPROVE if answer["approved"] else Verb.REJECT
-        waiting, decision = review.waiting(name), review.decision(name)
-        if decision and decision.kind == verb:
-            self.log.info("The decision of %s is already recorded.", decision.actor)
+        waiting, decision = review.waiting(name), review.answer(name)
+        if decision and decision[0] == verb:
+            self.log.info("The decision of %s is already recorded.", decision[1])
             return
         with hook.open_ledger() as ledger:
             record = ledger.record(review.table_uid)
@@ -134,4 +147,9 @@ class RecordDecisionOperator(SubscriptionOperator):
         # A rejection overrules an approval until the plan has run. An empty digest is recorded as not applied.
         current = waiting or (decision and verb == Verb.REJECT)
         hook = SubscriptionHook(self.subscription, answer["actor"] or hook.actor)
-        hook.request(verb, [record.name], digests={record.name: review.digest if current else ""})
+        if isinstance(review, Review):
+            hook.request(verb, [record.name], digests={record.name: review.digest if current else ""})
+        elif current and (column := review.column(record)):
+            (hook.approve if verb == Verb.APPROVE else hook.reject)([record.name], columns=[column])
+        else:
+            raise InvalidRequest("The answer was not applied: the column has changed, or was decided elsewhere.")

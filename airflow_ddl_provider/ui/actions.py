@@ -101,6 +101,20 @@ def press(button: Button, ledger: Ledger, subscription: str, shown: Mapping[str,
     return Press(uids, after, passed_over, dag_id, run_id, conf)
 
 
+def answer_column(button: Button, ledger: Ledger, subscription: str, uid: str, digest: str, actor: str) -> str:
+    """Admits or rejects the column that was shown with this digest. Returns what to tell the person."""
+    if button not in (Button.APPROVE, Button.REJECT):
+        raise InvalidRequest(f"{button.label} does not apply to a column.")
+    record = requests.preview(ledger, subscription, [uid]).session.records.get(uid)
+    column = next((column for column in record.held_columns if column.digest == digest), None) if record else None
+    if record is None or column is None:
+        raise InvalidRequest("Nothing was done: the column has been changed, dropped or copied since it was shown.")
+    requests.answer_columns(ledger, subscription, Verb(button), [record.name], [column], actor)
+    if button == Button.APPROVE:
+        return f"Admitted column {column.name} of {record.name}. The next cycle copies it."
+    return f"Rejected column {column.name} of {record.name}. It stays out until someone admits it."
+
+
 def _take_back(
     ledger: Ledger, preview: requests.Preview, records: Sequence[TableRecord], verbs: Mapping[str, str], actor: str
 ) -> None:

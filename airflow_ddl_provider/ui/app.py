@@ -16,6 +16,7 @@ from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, Redirect
 from airflow_ddl_provider.hooks import SubscriptionHook
 from airflow_ddl_provider.ledger.store import Ledger
 from airflow_ddl_provider.model.errors import InvalidRequest, Problem
+from airflow_ddl_provider.model.held_columns import waiting_sentence
 from airflow_ddl_provider.model.states import State, now
 from airflow_ddl_provider.model.subscription import Subscription
 from airflow_ddl_provider.model.wording import with_type_names
@@ -49,6 +50,7 @@ _templates.filters.update(
     ago=lambda moment: f"{words.duration(now() - moment)} ago" if moment else "never",
     utc=lambda moment: f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}",
     typed=with_type_names,
+    waiting=waiting_sentence,
     verification_tone=words.verification_tone,
     segment=lambda name: quote(name, safe=""),
 )
@@ -177,6 +179,21 @@ def press(
     tables: Annotated[dict[str, str], Body(embed=True, min_length=1)],
 ) -> actions.Press:
     return actions.press(button, ledger, subscription.name, tables, user.get_name())
+
+
+@app.post(
+    "/subscriptions/{name}/{button}/column", dependencies=[Depends(access.refuse_other_sites), Depends(_pressing)]
+)
+def answer_column(
+    subscription: SubscriptionDep,
+    button: actions.Button,
+    user: GetUserDep,
+    ledger: LedgerDep,
+    table: Annotated[str, Body()],
+    digest: Annotated[str, Body()],
+) -> outcomes.RunNotice:
+    message = actions.answer_column(button, ledger, subscription.name, table, digest, user.get_name())
+    return outcomes.RunNotice(message, "good", wants_cycle=button == actions.Button.APPROVE)
 
 
 @app.post("/subscriptions/{name}/{button}/outcome")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.model.drift import Change, ChangeKind, diff
+from airflow_ddl_provider.model.held_columns import ColumnState, HeldColumn
 from airflow_ddl_provider.model.layout import Role, TargetColumn
 from airflow_ddl_provider.model.options import resolve
 from airflow_ddl_provider.model.row_filters import conditions_of, renamed_columns
@@ -21,6 +22,7 @@ _DRIFT = {
     ChangeKind.CHANGE_NULLABILITY: "new nullability",
     ChangeKind.CHANGE_COMMENT: "new comment",
 }
+_HELD = {ColumnState.WAITING: "waits for review", ColumnState.REJECTED: "rejected", ColumnState.ADMITTED: "admitted"}
 _NO_SOURCE = {Role.USER: "added in the target", Role.REPLICATED: "dropped", Role.KEPT: "kept"}
 
 
@@ -39,6 +41,7 @@ class Pair:
     note: str = ""
     drifted: bool = False
     """The source has changed, and the target has not followed yet."""
+    held: HeldColumn | None = None
 
 
 def side_by_side(subscription: Subscription, record: TableRecord) -> list[Pair]:
@@ -57,11 +60,15 @@ def side_by_side(subscription: Subscription, record: TableRecord) -> list[Pair]:
     if table:
         resolved = resolve(subscription, table, record.bindings)
         replicated, changes = _target_columns(record, table), _changes(record, table)
+        held = {column.id: column for column in record.held_columns}
         for column in table.columns:
             target_column = replicated.get(column.id)
             source = Side(column.name, type_name(column.type), column.nullable, column.id in table.key)
             if column.id in resolved.excluded:
                 pairs.append(Pair(source, target(target_column), "excluded", drifted=target_column is not None))
+            elif each := held.get(column.id):
+                note = _HELD[each.state] + (", hashed" if column.id in resolved.hashed else "")
+                pairs.append(Pair(source, None, note, each.state != ColumnState.REJECTED, each))
             elif drift := _drift(changes, column):
                 pairs.append(Pair(source, target(target_column), drift, drifted=True))
             elif target_column and bool(target_column.hashed) != (column.id in resolved.hashed):

@@ -79,7 +79,8 @@ class Row:
         name, words = self.status.table.casefold(), search.strip().casefold()
         named = words in name or (is_wildcard(words) and matching(name, [words, f"*.{words}"]) is not None)
         if state == "attention":
-            return named and (self.unhealthy_reason is not None or self.status.state in _HELD)
+            waits = bool(self.status.waiting_columns)
+            return named and (self.unhealthy_reason is not None or self.status.state in _HELD or waits)
         return named and state in (None, self.status.state)
 
     def with_requests(self, preview: requests.Preview) -> Row:
@@ -119,6 +120,8 @@ class Card:
             return "bad", f"{counted(ailing, 'table')} in trouble"
         if held := sum(states.get(state, 0) for state in _HELD):
             return "held", f"{counted(held, 'table')} waiting for a person"
+        if columns := sum(len(status.waiting_columns) for status in self.health.tables):
+            return "held", f"{counted(columns, 'column')} waiting for a person"
         if State.LOADING in states or State.LOAD_PENDING in states:
             return "busy", "Loading"
         return ("good", "Healthy") if State.ACTIVE in states else ("held", "No table is being copied")
@@ -191,8 +194,11 @@ def table(ledger: Ledger, subscription: Subscription, name: str) -> dict[str, An
     history: list[Event | Version] = [*ledger.events(subscription.name, row.uid), *ledger.versions(row.uid)]
     history += ledger.general_events(subscription.name, _HISTORY_ENTRIES)
     history.sort(key=lambda entry: entry.at)
+    preview = requests.preview(ledger, subscription.name, [row.uid])
+    # An answer about a column shows at once, even while it is queued behind a running cycle.
+    record.admit(preview.session.records.get(row.uid, record).admission)
     return {
-        "row": row.with_requests(requests.preview(ledger, subscription.name, [row.uid])),
+        "row": row.with_requests(preview),
         "record": record,
         "health": ledger.health(subscription),
         "pairs": side_by_side(subscription, record),

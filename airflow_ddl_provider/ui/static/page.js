@@ -117,14 +117,32 @@ async function decide(name, uids, button) {
   plans.replaceChildren(...all("section", plans).filter(asked));
   const count = plans.childElementCount;
   if (!count) throw new Error("No plan of these tables waits for approval any more.");
-  byId("decision-title").textContent = `${button.textContent} ${count === 1 ? "this plan" : `these ${count} plans`}?`;
-  byId("decision-effect").textContent = EFFECTS[action];
-  byId("decision-yes").textContent = action === "reject" ? "Reject and suspend" : "Approve";
+  const title = `${button.textContent} ${count === 1 ? "this plan" : `these ${count} plans`}?`;
+  const agreed = await confirmed(title, EFFECTS[action], action === "reject" ? "Reject and suspend" : "Approve");
+  return agreed && Object.fromEntries(all("section", plans).map(({ dataset }) => [dataset.uid, dataset.digest]));
+}
+
+async function confirmed(title, effect, yes) {
+  byId("decision-title").textContent = title;
+  byId("decision-effect").textContent = effect;
+  byId("decision-yes").textContent = yes;
   const dialog = byId("decision");
   dialog.returnValue = "";
   dialog.showModal();
   await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
-  return dialog.returnValue && Object.fromEntries(all("section", plans).map(({ dataset }) => [dataset.uid, dataset.digest]));
+  return Boolean(dialog.returnValue);
+}
+
+// A rejection can be undone by admitting the column later, so only an admission is asked about.
+async function answerColumn(button, card, path) {
+  const { subscription } = card.dataset;
+  const { answer, uid, digest, column } = button.dataset;
+  byId("decision-plans").replaceChildren();
+  const effect = "The next cycle copies its values to the target.";
+  if (answer === "approve" && !(await confirmed(`Admit column ${column}?`, effect, "Admit"))) return;
+  const outcome = await json(`subscriptions/${subscription}/${answer}/column`, { table: uid, digest });
+  const offer = "startsCycles" in card.dataset && (() => attempt("offer", () => startCycle(subscription, path)));
+  setNotice({ path, answer: outcome, offer });
 }
 
 async function press(button, card, uids, path) {
@@ -166,6 +184,7 @@ document.addEventListener("click", (event) => {
     const uids = dataset.uid ? [dataset.uid] : [...chosenIn(card).keys()];
     attempt(target.id, (path) => press(target, card, uids, path));
   }
+  if ("answer" in dataset) attempt(target.id, (path) => answerColumn(target, card, path));
   if ("cycle" in dataset) attempt(target.id, (path) => startCycle(card.dataset.subscription, path));
   if ("clear" in dataset) {
     chosenIn(card).clear();
