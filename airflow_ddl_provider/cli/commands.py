@@ -11,6 +11,7 @@ from rich.console import RenderableType
 from rich.progress import TaskID
 
 from airflow_ddl_provider.cli import dbt, showing
+from airflow_ddl_provider.cli.erasure import erase as erase
 from airflow_ddl_provider.cli.finding import find, recorded
 from airflow_ddl_provider.cli.moving import move_ledger as move_ledger
 from airflow_ddl_provider.cli.terminal import Terminal, text

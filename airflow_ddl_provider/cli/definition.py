@@ -137,6 +137,14 @@ COMMANDS = (
         ),
     ),
     _command("purge", "Erase the kept columns, copies and earlier versions of tables", _TABLES, _YES),
+    _command(
+        "erase",
+        "Erase all that is held of some rows, beyond what the source shows now",
+        Option("table", metavar="TABLE", help="schema.table"),
+        Option("keys", nargs="*", metavar="KEY", help="a key; give one of several columns as VALUE,VALUE"),
+        Option("--keys-file", metavar="FILE", help="a CSV file with one key on each line, or - for standard input"),
+        _YES,
+    ),
     _command("teardown", "Release the source's log and forget the subscription; the target tables stay", _YES),
     Command(
         "move-ledger",

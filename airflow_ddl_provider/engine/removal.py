@@ -1,4 +1,4 @@
-"""The two things that destroy, and only when asked: purging kept values, and tearing a subscription down."""
+"""Purges kept values, and tears a subscription down. Neither happens unless a person asks."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from airflow_ddl_provider.ledger.records import TableRecord, new_id
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model.errors import InvalidRequest, Problem
 from airflow_ddl_provider.model.evolution import Outcome, reconcile
-from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableIdentifier
+from airflow_ddl_provider.model.layout import InspectedTable, Role, SchemaUpdate, Stamp, TableIdentifier, TableLayout
 from airflow_ddl_provider.model.states import Severity, State
 from airflow_ddl_provider.model.sync_columns import former_names
 from airflow_ddl_provider.targets.base import Write
@@ -32,8 +32,8 @@ def purge(context: Context, patterns: Iterable[str] | str, actor: str) -> None:
 def _prepare(context: Context, session: LedgerSession, record: TableRecord, named: bool) -> Write | None:
     """Returns the commit that drops a table's kept columns, or raises the reason why it cannot be purged."""
     assert record.stamp is not None
-    inspected = stamps.locate(context, session, record, record.stamp.layout.identifier)
-    stamp, outcome, externally_managed = record.stamp, Outcome(), context.subscription.existing == "use"
+    inspected = located(context, session, record)
+    stamp, externally_managed = record.stamp, context.subscription.existing == "use"
     dropped = record.state == State.DROPPED
     if dropped and inspected is None:
         if not named:
@@ -42,13 +42,7 @@ def _prepare(context: Context, session: LedgerSession, record: TableRecord, name
             f"Drop its copies {', '.join(stamp.backup_tables)} too, if they are there." if stamp.backup_tables else ""
         )
         raise InvalidRequest(f"{record.name} is gone from the source, and its target table is gone too.", copies)
-    ours = inspected is not None and inspected.stamp is not None and inspected.stamp.token == stamp.token
-    before = reconcile(stamp, inspected, externally_managed, outcome) if inspected and ours else None
-    # A new stamp would vouch for whatever someone else has done to the table.
-    if inspected is None or before is None or inspected.disturbed or outcome.changes:
-        raise InvalidRequest(
-            f"The target table of {record.name} is not as we left it.", "Run a cycle, then purge again."
-        )
+    inspected, before = as_left(context, record, inspected)
     kept = before.having(Role.KEPT)
     if dropped and named and not (kept or stamp.backup_tables):
         raise InvalidRequest(f"{record.name} has no kept column to purge.", _rows_stay(before.identifier))
@@ -61,8 +55,42 @@ def _prepare(context: Context, session: LedgerSession, record: TableRecord, name
     schema_update = SchemaUpdate(before, after, externally_managed=externally_managed)
     context.target.require_erasable(before.identifier, stamp.backup_tables)
     context.target.foresee(schema_update)
-    new = replace(stamp, table_uid=record.uid, token=new_id(), parent=stamp.token, batch=0, layout=after)
-    return Write(inspected, replace(new, former_names=former_names(stamp, after)), schema_update, scrub=True)
+    return Write(inspected, next_stamp(record, after), schema_update, scrub=True)
+
+
+def located(context: Context, session: LedgerSession, record: TableRecord) -> InspectedTable | None:
+    assert record.stamp is not None
+    return stamps.locate(context, session, record, record.stamp.layout.identifier)
+
+
+def as_left(
+    context: Context, record: TableRecord, inspected: InspectedTable | None
+) -> tuple[InspectedTable, TableLayout]:
+    """Returns the target table with its real layout. Raises InvalidRequest unless it is as our last commit left it."""
+    stamp, outcome, externally_managed = record.stamp, Outcome(), context.subscription.existing == "use"
+    ours = stamp and inspected and inspected.stamp and inspected.stamp.token == stamp.token
+    layout = reconcile(stamp, inspected, externally_managed, outcome) if inspected and ours else None
+    # A new stamp would vouch for whatever someone else has done to the table.
+    if inspected is None or layout is None or inspected.disturbed or outcome.changes:
+        raise InvalidRequest(f"The target table of {record.name} is not as we left it.", "Run a cycle, then try again.")
+    return inspected, layout
+
+
+def next_stamp(record: TableRecord, layout: TableLayout) -> Stamp:
+    """Returns the stamp of a commit that applies nothing of the backlog."""
+    stamp = record.stamp
+    assert stamp is not None
+    new = replace(stamp, table_uid=record.uid, token=new_id(), parent=stamp.token, batch=0, layout=layout)
+    return replace(new, former_names=former_names(stamp, layout))
+
+
+def commit(context: Context, session: LedgerSession, record: TableRecord, write: Write) -> None:
+    """Commits outside a cycle, and gives up the table's load, whose staging area may hold what is being removed."""
+    session.end_load(record)
+    record.begin_commit(write.schema_update.after.identifier)
+    session.flush()
+    context.target.commit(write)
+    stamps.committed(session, record, write.stamp, None)
 
 
 def _rows_stay(identifier: TableIdentifier) -> str:
@@ -71,11 +99,7 @@ def _rows_stay(identifier: TableIdentifier) -> str:
 
 def _purge(context: Context, session: LedgerSession, record: TableRecord, write: Write, actor: str) -> None:
     identifier = write.schema_update.after.identifier
-    session.end_load(record)
-    record.begin_commit(identifier)
-    session.flush()
-    context.target.commit(write)
-    stamps.committed(session, record, write.stamp, None)
+    commit(context, session, record, write)
     loads.discard_orphaned_staging(context, session)
     session.flush()
     columns = ", ".join(column.name for column in write.schema_update.removed)

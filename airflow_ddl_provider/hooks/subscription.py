@@ -14,6 +14,7 @@ from airflow.sdk.exceptions import AirflowTaskTimeout
 
 from airflow_ddl_provider.hooks import connections
 from airflow_ddl_provider.ledger.records import RangeResult, Verb, Version
+from airflow_ddl_provider.model.erasure import Erasure
 from airflow_ddl_provider.model.errors import InvalidRequest, Problem, SetupError, Unreachable
 from airflow_ddl_provider.model.health import Health, Outage
 from airflow_ddl_provider.model.held_columns import HeldColumn
@@ -352,6 +353,18 @@ class SubscriptionHook(BaseHook):
 
         with self._context() as context:
             removal.purge(context, tables, self.actor)
+
+    def erase(self, table: str, keys: object) -> Erasure:
+        """Removes all that is held of some rows beyond what the source shows now, and the table's earlier versions.
+
+        :param table: one table's exact name. It may be dropped, or no longer subscribed.
+        :param keys: a list of values, or of tuples in the order of the key's columns. Each may be typed or text.
+        :return: the counts, and the keys that were found nowhere.
+        """
+        from airflow_ddl_provider.engine.erasure import erase
+
+        with self._context() as context:
+            return erase(context, table, keys, self.actor)
 
     def teardown(self) -> None:
         """Drops the slot and forgets the subscription. The target tables stay."""

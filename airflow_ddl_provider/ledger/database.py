@@ -60,6 +60,9 @@ class Database(ABC):
                 "The role of [ddl_provider] ledger_conn_id must be able to create and write tables.",
             ) from None
 
+    def compact(self) -> None:  # noqa: B027 - a server frees deleted rows by itself
+        """Takes deleted rows out of the database's files."""
+
     def migrate(self) -> None:
         if self._version() == HEAD:
             return
@@ -112,6 +115,13 @@ class SqliteDatabase(Database):
             connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         # Python's driver would run each CREATE TABLE in a transaction of its own.
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def compact(self) -> None:
+        with self.transaction() as connection:
+            connection.exec_driver_sql("VACUUM")
+            busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        if busy:
+            raise TransientError("A reader of the ledger's file keeps old keys in it.", "Try again when it has ended.")
 
     @contextmanager
     def lock(self, name: str, wait: float) -> Iterator[None]:

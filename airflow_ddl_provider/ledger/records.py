@@ -10,6 +10,7 @@ from typing import Any
 
 from airflow_ddl_provider.model.admission import Admission
 from airflow_ddl_provider.model.column_types import RequiredType
+from airflow_ddl_provider.model.erasure import without_keys
 from airflow_ddl_provider.model.health import Outage
 from airflow_ddl_provider.model.held_columns import HeldColumn
 from airflow_ddl_provider.model.layout import AppliedFilter, OptionBindings, Stamp, TableIdentifier, TableLayout
@@ -449,6 +450,16 @@ class TableRecord:
 
     def note_secrets(self, columns: tuple[int, ...]) -> None:
         self.warned_secrets = columns
+
+    def forget_keys(self) -> None:
+        """Takes the keys of rows out of every message that the record holds."""
+        self.cause = without_keys(self.cause)
+        self.plan = self.plan and replace(self.plan, cause=without_keys(self.plan.cause))
+        self.accepted = {verb: replace(old, cause=without_keys(old.cause)) for verb, old in self.accepted.items()}
+        self.required_types = tuple(replace(old, cause=without_keys(old.cause)) for old in self.required_types)
+        if last := self.verification:
+            skipped, failure = (text and without_keys(text) for text in (last.skipped, last.repair_failure))
+            self.verification = replace(last, keys=(), skipped=skipped, repair_failure=failure)
 
     def note_overwritten(self) -> None:
         self.overwritten = True

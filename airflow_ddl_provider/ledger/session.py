@@ -28,6 +28,7 @@ from airflow_ddl_provider.ledger.records import (
     new_id,
 )
 from airflow_ddl_provider.model.codec import from_json, to_json
+from airflow_ddl_provider.model.erasure import without_keys
 from airflow_ddl_provider.model.errors import Busy
 from airflow_ddl_provider.model.schema import ResyncReason
 from airflow_ddl_provider.model.states import SYSTEM, Event, Severity, State
@@ -147,6 +148,16 @@ class LedgerSession:
         event = Event(record.name if record else None, kind, with_type_names(message), severity, code, actor)
         self._unlogged.append(event)
         self._insert(t.events, table_uid=record and record.uid, at=event.at.timestamp(), event=to_json(event))
+
+    def forget_keys(self, record: TableRecord) -> None:
+        """Takes the keys of rows out of a table's record and out of its stored events."""
+        record.forget_keys()
+        with self._database.transaction() as connection:
+            rows = connection.execute(self._select(t.events, "id", "event").where(t.events.c.table_uid == record.uid))
+            for id_, event in ((id_, from_json(Event, text)) for id_, text in rows):
+                if (message := without_keys(event.message)) != event.message:
+                    text = to_json(replace(event, message=message))
+                    self._statements.append(t.events.update().where(t.events.c.id == id_).values(event=text))
 
     def set_state(
         self,

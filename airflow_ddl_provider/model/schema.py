@@ -13,6 +13,8 @@ from airflow_ddl_provider.model.types import Type
 
 OWN_PREFIX = "_ddl_"
 """Begins the name of every table that we make for ourselves."""
+CASELESS = "caseless"
+"""The key in `Table.facts` under which a source may list the key's columns whose collation ignores letter case."""
 
 
 class Trait(StrEnum):

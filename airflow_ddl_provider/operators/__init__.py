@@ -7,6 +7,7 @@ from airflow_ddl_provider.operators.drift import (
     DetectDriftOperator,
     MarkTablesOperator,
 )
+from airflow_ddl_provider.operators.erasure import EraseOperator
 from airflow_ddl_provider.operators.loads import (
     LoadRangeOperator,
     PlanLoadOperator,
@@ -24,6 +25,7 @@ __all__ = [
     "DecideOperator",
     "DetectDriftOperator",
     "DrainLogOperator",
+    "EraseOperator",
     "LoadRangeOperator",
     "MaintainTargetsOperator",
     "MarkTablesOperator",

@@ -90,6 +90,8 @@ class Write:
     operation: Operation = field(default_factory=Patch)
     scrub: bool = False
     """Leave no value of a removed column in the files that the table now has."""
+    vacuum: bool = False
+    """Leave no deleted row, and no earlier version of a row, in the files that the table now has."""
     count: int | None = None
     """How many live rows there must be afterwards. If there are not, the commit fails with ReloadNeeded."""
     optional: bool = False
@@ -266,12 +268,39 @@ class Target(TargetCapabilities, ABC):
     def commit(self, write: Write) -> Written:
         """Commits the schema change, the rows and the stamp: all of them or none."""
 
-    def require_erasable(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
-        """Raises TableError if `erase` would refuse. It changes nothing."""
+    def require_erasable(self, identifier: TableIdentifier, backup_tables: Sequence[str], spared: bool = False) -> None:
+        """Raises TableError if `erase` would refuse, or with `spared` if `erase_history` would. It changes nothing."""
 
     @abstractmethod
     def erase(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
         """Removes these backup tables, and every trace of values that the table no longer holds."""
+
+    def erase_history(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
+        """Removes every trace of values that neither the table nor these backup tables hold any longer.
+
+        This method and the next three are for targets that are `readable`.
+        """
+        raise NotImplementedError
+
+    def backup_layout(self, identifier: TableIdentifier, name: str) -> TableLayout | None:
+        """Returns the columns of one of the table's backup tables, or None if it is gone."""
+        raise NotImplementedError
+
+    def read_backup(
+        self, identifier: TableIdentifier, name: str, columns: Sequence[TargetColumn]
+    ) -> Iterator[pa.RecordBatch]:
+        """Yields these columns of `backup_layout` for every row, encoded."""
+        raise NotImplementedError
+
+    def remove_from_backup(
+        self, identifier: TableIdentifier, name: str, columns: Sequence[TargetColumn], rows: Spool
+    ) -> None:
+        """Deletes from a backup table the rows that have these values, which `read_backup` gave."""
+        raise NotImplementedError
+
+    def read_history(self, layout: TableLayout, columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
+        """Yields these columns of the rows in the table's earlier versions, if the target keeps any."""
+        return iter(())
 
     def maintain(self, stamp: Stamp, keep: timedelta, staged: Staged | None) -> str | None:
         """Keeps a table quick and small, sparing what a running load has staged. Returns what was done, in words.

@@ -223,6 +223,32 @@ def test_a_run_that_did_not_do_its_work_is_red(airflow, pg, deploy):
     assert "OperationalError" not in log and pg.source.connection["password"] not in log
 
 
+def test_rows_are_erased_and_airflow_keeps_no_key(airflow, pg, deploy, tmp_path):
+    pg.sql("CREATE TABLE t (id text PRIMARY KEY); INSERT INTO t VALUES ('ANN-1'), ('BOB-2'), ('1.10'), ('1.1')")
+    pg.sync()
+    pg.sql("DELETE FROM t")
+    (keys := tmp_path / "keys.txt").write_text("ANN-1 CAT-3")
+    deploy(
+        f"""
+        from pathlib import Path
+        from airflow.sdk import task
+
+        macros = {{"asked": lambda: Path({str(keys)!r}).read_text().split()}}
+        with DAG(f"{{sub.name}}_erase", user_defined_macros=macros):
+            listed = EraseOperator(task_id="listed", subscription=sub, table="public.t", keys="{{{{ asked() }}}}")
+            found = task(lambda: ["1.10"], task_id="find")()
+            listed >> EraseOperator(task_id="found", subscription=sub, table="public.t", keys=found)
+        """,
+        wait_for=f"{pg.name}_erase",
+    )
+    run = green(airflow.run(f"{pg.name}_erase"))
+    assert pg.target.rows("t") == [("1.1",), ("BOB-2",)]
+    assert "These keys match no row, counted from 1: 2." in run.log("listed")
+    stored = b"".join(path.read_bytes() for path in airflow.home.rglob("*") if path.is_file())
+    stored += str(run.call("GET", "/taskInstances/listed")).encode()
+    assert b"Rows removed: 1." in stored and b"ANN-1" not in stored and b"CAT-3" not in stored
+
+
 def test_upkeep_frees_the_log_while_the_sync_is_paused_and_repairs_what_differs(airflow, pg, deploy):
     create(pg, "t", "tampered")
     deploy()

@@ -14,6 +14,7 @@ import pytest
 
 from airflow_ddl_provider import TableOptions
 from tests.compat.test_upgrade import first_release  # noqa: F401
+from tests.erasure.helpers import people
 from tests.iceberg.helpers import churn, start
 from tests.mysql.test_types import ALL_SAMPLES, as_sql, load_and_follow
 from tests.policy.helpers import change
@@ -151,6 +152,16 @@ def test_partitions_upkeep_and_a_purge(make_lake):
     change(world, "ALTER TABLE t DROP old")
     world.hook.purge(["public.t"])
     world.assert_equal()
+
+
+def test_an_erased_table_and_its_kept_copy(make_lake, spark):
+    world = make_lake()
+    people(world, partition_by=["name"])
+    others = world.target.rows("t")[2:]
+    world.hook.erase("public.t", [1, 2])
+    assert world.target.rows("t")[1:] == others
+    table = world.target.table("t").metadata_location
+    assert spark.ask(table=f"{table}#tag__ddl_t__kept_1", sql="SELECT min(id), count(fax) FROM t") == [[3, 38]]
 
 
 @pytest.mark.parametrize("meanwhile", ["nothing", "a write", "a rollback"])

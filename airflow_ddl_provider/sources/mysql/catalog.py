@@ -11,7 +11,7 @@ from typing import Any
 from airflow_ddl_provider.drivers import literal, mysql, quote
 from airflow_ddl_provider.model.errors import TransientError
 from airflow_ddl_provider.model.options import HIDES_COLUMNS
-from airflow_ddl_provider.model.schema import Column, ResyncReason, Table
+from airflow_ddl_provider.model.schema import CASELESS, Column, ResyncReason, Table
 from airflow_ddl_provider.model.types import MOMENTS, widens
 from airflow_ddl_provider.sources.base import Resync
 from airflow_ddl_provider.sources.mysql.cascades import Link, causes_of, links_of, row_end_of
@@ -119,6 +119,8 @@ class MysqlCatalog:
         causes = causes_of(name_of(table), self._links, self._row_end) if table.facts["engine"] == "InnoDB" else []
         constraints = [f"UNIQUE ({', '.join(map(str, c))})" for name, c in sorted(unique.items()) if name != "PRIMARY"]
         facts = {**table.facts, "forms": forms, "causes": [[s, t, list(c), d] for s, t, c, d in causes]}
+        if caseless := [ids[row[0]] for row in rows if row[0] in key and (row[5] or "").endswith("_ci")]:
+            facts[CASELESS] = caseless
         if self._hides_columns(name_of(table)):
             facts[HIDES_COLUMNS] = True
         return replace(

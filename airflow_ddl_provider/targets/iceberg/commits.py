@@ -124,9 +124,9 @@ class IcebergCommit:
         return False
 
 
-def fence(table: Table) -> None:
+def fence(table: Table, traceless: bool = False) -> None:
     """Commits a snapshot that changes no row, so that any commit of ours that began earlier fails."""
     commit = IcebergCommit(table, files_of(table))
     with commit.preparing():
-        commit.add_snapshot(Delta(), Operation.REPLACE)
+        commit.add_snapshot(Delta(traceless=traceless), Operation.REPLACE)
     commit.send()

@@ -58,6 +58,7 @@ class Merge:
         """The parts of a load, as an ordered set."""
         # The table's partition specs that need a column which it is losing.
         self.unbound = {id_ for id_, spec in self.table.specs().items() if not is_bound(spec, self.files.schema)}
+        self.copy_on_write = self.files.options.copy_on_write or write.vacuum
         self.warnings: tuple[str, ...] = ()
         self.layout = schema_update.after
         self.key = self.layout.key_columns
@@ -112,7 +113,7 @@ class Merge:
         write = self.write
         asked = write.count is not None or write.drop_deleted or write.restored.rows or write.removed.rows
         unbound = any(manifest.partition_spec_id in self.unbound for manifest in self.contents.manifests)
-        forbidden = self.files.options.copy_on_write and self.contents.has_delete_files
+        forbidden = self.copy_on_write and self.contents.has_delete_files
         return bool(asked or unbound or forbidden or self._changes_every_row() or self._tightened())
 
     def _read(
@@ -328,7 +329,7 @@ class Merge:
         tightened, every_file = self._tightened(), self.replacing or self._changes_every_row()
 
         def must_rewrite(part: Part) -> bool:
-            if self.files.options.copy_on_write and (part.delete_files or part.is_hit):
+            if self.copy_on_write and (part.delete_files or part.is_hit):
                 return True
             if part.new:
                 return part not in self.staged or not self._staged_time_holds()

@@ -121,6 +121,8 @@ class Contents:
 class Delta:
     added: list[DataFile] = field(default_factory=list)
     removed: list[DataFile] = field(default_factory=list)
+    traceless: bool = False
+    """Write every manifest anew, with no entry for a removed file. Such an entry has its partition's values."""
 
 
 def write_snapshot(
@@ -133,10 +135,14 @@ def write_snapshot(
         contents, delta, operation = Contents(files.io, None), Delta(delta.added), Operation.OVERWRITE
     gone = {file.file_path for file in delta.removed}
     merged = _to_merge(contents.manifests) if delta.added or gone else set()
+    if delta.traceless:
+        merged = {manifest.manifest_path for manifest in contents.manifests}
     manifests: list[ManifestFile] = []
     groups: dict[tuple[bool, int], list[ManifestEntry]] = defaultdict(list)
 
     def entry(file: DataFile, status: ManifestEntryStatus, old: ManifestEntry | None) -> None:
+        if delta.traceless and status == ManifestEntryStatus.DELETED:
+            return
         groups[file.content == DataFileContent.DATA, file.spec_id].append(
             ManifestEntry.from_args(
                 status=status,

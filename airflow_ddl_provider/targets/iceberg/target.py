@@ -27,7 +27,17 @@ from airflow_ddl_provider.model.types import Kind, Type
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import Converted, canonical, typed
 from airflow_ddl_provider.targets.base import Replace, Staged, Target, Write, Written, marker_name, overtaken
-from airflow_ddl_provider.targets.iceberg import cleanup, loads, names, partitions, properties, schemas, stamps, upkeep
+from airflow_ddl_provider.targets.iceberg import (
+    backups,
+    cleanup,
+    loads,
+    names,
+    partitions,
+    properties,
+    schemas,
+    stamps,
+    upkeep,
+)
 from airflow_ddl_provider.targets.iceberg.catalogs import Tables, is_glue
 from airflow_ddl_provider.targets.iceberg.commits import IcebergCommit, files_of
 from airflow_ddl_provider.targets.iceberg.failures import FileLost, translated
@@ -221,30 +231,55 @@ class IcebergTarget(Target):
             raise overtaken(found.layout.identifier)
         return table
 
-    def require_erasable(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
+    def require_erasable(self, identifier: TableIdentifier, backup_tables: Sequence[str], spared: bool = False) -> None:
         with self._errors(identifier):
             table = self._existing(identifier)
             stamps.require_version_2(identifier, table)
             if others := [name for name in table.refs() if name != MAIN_BRANCH and name not in backup_tables]:
                 raise TableError(
                     f"The tags or branches {', '.join(others)} of {identifier} hold earlier versions of it.",
-                    "Remove them, and purge again.",
+                    "Remove them, and try again.",
                 )
             if not cleanup.may_delete(table):
                 raise TableError(
                     f"{identifier} has the property gc.enabled=false, which forbids deleting its files.",
-                    "If no other table shares them, remove the property, and purge again.",
+                    "If no other table shares them, remove the property, and try again.",
                 )
 
     def erase(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
         self.require_erasable(identifier, backup_tables)
+        self._erase_history(identifier, ())
+
+    def erase_history(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
+        self.require_erasable(identifier, backup_tables)
+        self._erase_history(identifier, backup_tables)
+
+    def _erase_history(self, identifier: TableIdentifier, tags: Sequence[str]) -> None:
         with self._errors(identifier):
             table = self._existing(identifier)
             if stamps.found_at(identifier, table).disturbed:
-                raise TransientError(
-                    f"Someone else changed {identifier} during the purge.", "Run a cycle, then purge again."
-                )
-            upkeep.erase_history(table)
+                raise TransientError(f"Someone else changed {identifier} meanwhile.", "Run a cycle, then try again.")
+            upkeep.erase_history(table, tags)
+
+    def backup_layout(self, identifier: TableIdentifier, name: str) -> TableLayout | None:
+        with self._errors(identifier):
+            return backups.layout_of(identifier, self._existing(identifier), name)
+
+    def read_backup(
+        self, identifier: TableIdentifier, name: str, columns: Sequence[TargetColumn]
+    ) -> Iterator[pa.RecordBatch]:
+        with self._errors(identifier):
+            yield from backups.read(self._existing(identifier), name, columns)
+
+    def remove_from_backup(
+        self, identifier: TableIdentifier, name: str, columns: Sequence[TargetColumn], rows: Spool
+    ) -> None:
+        with self._errors(identifier):
+            backups.remove(identifier, self._existing(identifier), name, columns, rows)
+
+    def read_history(self, layout: TableLayout, columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
+        with self._errors(layout.identifier):
+            yield from backups.read_history(self._existing(layout.identifier), columns)
 
     def maintain(self, stamp: Stamp, keep: timedelta, staged: Staged | None) -> str | None:
         identifier = stamp.layout.identifier

@@ -12,10 +12,11 @@ from contextlib import suppress
 from datetime import timedelta
 from itertools import islice
 
+from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import Table
 from pyiceberg.table.refs import MAIN_BRANCH
 from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
-from pyiceberg.table.update import RemoveSnapshotRefUpdate, RemoveSnapshotsUpdate
+from pyiceberg.table.update import RemovePartitionStatisticsUpdate, RemoveSnapshotRefUpdate, RemoveSnapshotsUpdate
 from pyiceberg.typedef import Record
 
 from airflow_ddl_provider.model.errors import TableError
@@ -37,6 +38,7 @@ COMPACTION_BYTES = 8 * FILE_BYTES
 """The most that one compaction rewrites. Its work is lost if a cycle commits meanwhile."""
 ORPHAN_AGE = timedelta(days=3)
 """A younger file may belong to a commit that is still being prepared."""
+_WITH_VALUES = (".parquet", ".avro", ".metadata.json", ".stats", ".puffin")
 
 
 def compact(table: Table, layout: TableLayout) -> int:
@@ -93,12 +95,14 @@ def expire(table: Table, keep: timedelta, asked: Mapping[str, str]) -> int:
     return len(old)
 
 
-def erase_history(table: Table) -> None:
-    """Removes every snapshot but the current one, and deletes the files that the current one does not use."""
+def erase_history(table: Table, tags: Collection[str] = ()) -> None:
+    """Removes every snapshot but the current one and those of these tags, and deletes the files that none uses."""
     paths = _older_files(table)
-    fence(table)
+    fence(table, traceless=True)
     table.refresh()
-    old = [snapshot for snapshot in table.snapshots() if snapshot.snapshot_id != table.metadata.current_snapshot_id]
+    spared = {name: ref.snapshot_id for name, ref in table.refs().items() if name == MAIN_BRANCH or name in tags}
+    old = [snapshot for snapshot in table.snapshots() if snapshot.snapshot_id not in spared.values()]
+    paths |= {file.statistics_path for file in (*table.metadata.statistics, *table.metadata.partition_statistics)}
     paths |= paths_of(table.io, old, tolerant=True)
     if unfinished := table.properties.get(ERASING):
         with suppress(FileNotFoundError), table.io.new_input(unfinished).open() as stream:
@@ -109,15 +113,30 @@ def erase_history(table: Table) -> None:
         output.write(json.dumps(sorted(paths)).encode())
     commit = IcebergCommit(table, files_of(table))
     commit.set_properties({ERASING: pending})
-    commit.updates += [RemoveSnapshotRefUpdate(ref_name=name) for name in table.refs() if name != MAIN_BRANCH]
+    for statistics in table.metadata.partition_statistics:
+        commit.updates.append(RemovePartitionStatisticsUpdate(snapshot_id=statistics.snapshot_id))
+    commit.updates += [RemoveSnapshotRefUpdate(ref_name=name) for name in table.refs() if name not in spared]
     commit.updates += [RemoveSnapshotsUpdate(snapshot_ids=[snapshot.snapshot_id for snapshot in old])] if old else []
     commit.send()
     if paths and not cleanup.delete_unused(table, paths):
-        raise TableError(f"The earlier files of {'.'.join(table.name())} could not be deleted.", "Purge again.")
+        raise TableError(f"The earlier files of {'.'.join(table.name())} could not be deleted.", "Try again.")
+    earlier = (entry.metadata_file for entry in table.metadata.metadata_log)
+    cleanup.delete(table.io, [path for path in earlier if _names_partitions(table, path)])
     commit = IcebergCommit(table, files_of(table))
     commit.remove_properties([ERASING])
     commit.send()
     cleanup.delete(table.io, [pending])
+
+
+def _names_partitions(table: Table, path: str) -> bool:
+    """Returns whether a metadata file has values: those of a summary by partition, as other engines can write."""
+    try:
+        snapshots = FromInputFile.table_metadata(table.io.new_input(path)).snapshots
+    except FileNotFoundError:
+        return False
+    return any(
+        name.startswith("partitions.") for s in snapshots if s.summary for name in s.summary.additional_properties
+    )
 
 
 def _older_files(table: Table) -> set[str]:
@@ -137,7 +156,7 @@ def _older_files(table: Table) -> set[str]:
     return {
         path
         for path, at in written_at.items()
-        if at <= cutoff and path.endswith((".parquet", ".avro")) and (own or prefix in file_name(path))
+        if at <= cutoff and path.endswith(_WITH_VALUES) and (own or prefix in file_name(path))
     }
 
 

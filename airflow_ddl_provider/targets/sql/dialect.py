@@ -216,6 +216,10 @@ class Dialect(Target):
         """Renews the statistics from which the database plans queries on a table."""
         self.execute(f"ANALYZE {self.table_name(identifier)}")
 
+    def replace_statistics(self, identifier: TableIdentifier) -> None:
+        """Leaves no value in a table's statistics that the table no longer holds."""
+        self.analyze(identifier)
+
     def drop_table(self, identifier: TableIdentifier) -> None:
         self.execute(f"DROP TABLE IF EXISTS {self.table_name(identifier)}")
 

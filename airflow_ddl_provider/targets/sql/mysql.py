@@ -325,6 +325,16 @@ class MysqlTarget(MysqlRules, SqlTarget):
     def analyze(self, identifier: TableIdentifier) -> None:
         self.query(f"ANALYZE TABLE {name_of(identifier)}")
 
+    def replace_statistics(self, identifier: TableIdentifier) -> None:
+        """Renews the histograms, which hold values. A plain ANALYZE leaves them as they are."""
+        if self.session.is_mariadb:
+            self.query(f"ANALYZE TABLE {name_of(identifier)} PERSISTENT FOR ALL")
+            return
+        listed = "SELECT schema_name, table_name, column_name FROM information_schema.column_statistics"
+        for schema, table, column in self.query(listed):
+            if TableIdentifier(schema, table) == identifier:
+                self.query(f"ANALYZE TABLE {name_of(identifier)} UPDATE HISTOGRAM ON {quote(column)}")
+
     def claim_range(self, table: str, number: int) -> bool:
         return bool(self.execute(f"INSERT IGNORE INTO {table} VALUES ({number})"))
 

@@ -291,12 +291,27 @@ class PostgresTarget(PostgresRules, SqlTarget):
     def row_handle(self, layout: TableLayout) -> str:
         return "t.tableoid::text || t.ctid::text"
 
-    def require_erasable(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
-        super().require_erasable(identifier, backup_tables)
+    def require_erasable(self, identifier: TableIdentifier, backup_tables: Sequence[str], spared: bool = False) -> None:
+        super().require_erasable(identifier, backup_tables, spared)
         with self.reading(identifier):
             # VACUUM passes over someone else's table with only a warning.
             for name in (identifier.name, *backup_tables):
                 postgres_dependents.require_owner(self.connection, replace(identifier, name=name))
+
+    def replace_statistics(self, identifier: TableIdentifier) -> None:
+        self.analyze(identifier)
+        if self.query(f"SELECT FROM {name_of(identifier)} LIMIT 1"):
+            return
+        # ANALYZE leaves the statistics of an empty table as they were. Setting a column's type drops them.
+        for name, type_ in self.query(
+            "SELECT attname, format_type(atttypid, atttypmod) || "
+            "coalesce(' COLLATE ' || nullif(attcollation, 0)::regcollation, '') "
+            "FROM pg_attribute JOIN pg_stats USING (attname) "
+            f"WHERE attrelid = {literal(name_of(identifier))}::regclass "
+            f"AND (schemaname, tablename) = ({literal(identifier.schema)}, {literal(identifier.name)}) "
+            "AND (most_common_vals IS NOT NULL OR histogram_bounds IS NOT NULL)"
+        ):
+            self.execute(f"ALTER TABLE {name_of(identifier)} ALTER {quote(name)} TYPE {type_}")
 
     def erase(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
         super().erase(identifier, backup_tables)

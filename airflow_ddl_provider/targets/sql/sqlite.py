@@ -241,7 +241,12 @@ class SqliteTarget(SqliteRules, SqlTarget):
         super().erase(identifier, backup_tables)
         with self._errors(identifier):
             self.execute("VACUUM")
-            self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            [(busy, _, _)] = self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        if busy:
+            raise TransientError(
+                f"A reader of the target's file keeps the old values of {identifier} in it.",
+                "Try again when it has ended its transaction.",
+            )
 
     def check(self, schemas: Sequence[str]) -> list[Problem]:
         with self.transaction(TableIdentifier("", self.endpoint.path or "")):

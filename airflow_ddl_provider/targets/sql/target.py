@@ -14,6 +14,7 @@ from airflow_ddl_provider.model.custom_ddl import update_after, update_before
 from airflow_ddl_provider.model.errors import Problem, TableError
 from airflow_ddl_provider.model.layout import InspectedTable, SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.types import Type
+from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import canonical
 from airflow_ddl_provider.targets.base import Publish, Replace, Write, Written, marker_name
 from airflow_ddl_provider.targets.sql.dependents import NameHistory
@@ -78,9 +79,9 @@ class SqlTarget(StagingArea):
     def decode(self, values: pa.Array, type_: Type) -> pa.Array:
         return canonical(values, type_)
 
-    def require_erasable(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
+    def require_erasable(self, identifier: TableIdentifier, backup_tables: Sequence[str], spared: bool = False) -> None:
         with self.reading(identifier):
-            for backup_table in (replace(identifier, name=name) for name in backup_tables):
+            for backup_table in (replace(identifier, name=name) for name in backup_tables if not spared):
                 if views := self.views(backup_table):
                     raise TableError(
                         f"The kept copy {backup_table} cannot be erased while this depends on it: {', '.join(views)}.",
@@ -93,6 +94,37 @@ class SqlTarget(StagingArea):
                 self.drop_table(replace(identifier, name=backup_table))
             # A killed commit may have left old rows here.
             self.drop_table(scratch("restored", identifier))
+            self.drop_table(scratch("new", identifier))
+
+    def erase_history(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
+        for table in (identifier, *(replace(identifier, name=name) for name in backup_tables)):
+            with self.transaction(table):
+                self.replace_statistics(table)
+            self.erase(table, ())
+
+    def backup_layout(self, identifier: TableIdentifier, name: str) -> TableLayout | None:
+        with self.reading(identifier):
+            described = self.describe(replace(identifier, name=name))
+        return described.layout if described else None
+
+    def read_backup(
+        self, identifier: TableIdentifier, name: str, columns: Sequence[TargetColumn]
+    ) -> Iterator[pa.RecordBatch]:
+        return self.read(_backup_keyed_by(identifier, name, columns), columns)
+
+    def remove_from_backup(
+        self, identifier: TableIdentifier, name: str, columns: Sequence[TargetColumn], rows: Spool
+    ) -> None:
+        if not rows.rows:
+            return
+        layout = _backup_keyed_by(identifier, name, columns)
+        with self.transaction(layout.identifier):
+            merger = self.merger(layout)
+            if merger.remove(merger.bring("removed", columns, rows), soft=False) != rows.rows:
+                raise TableError(
+                    f"The kept copy {layout.identifier} did not give up exactly the rows that were to be erased.",
+                    "Delete them there by hand, or purge the table. Then try again.",
+                )
 
     def commit(self, write: Write) -> Written:
         identifier = write.schema_update.after.identifier
@@ -197,3 +229,7 @@ class SqlTarget(StagingArea):
             raise TableError(
                 f"{schema_update.custom_ddl_source}: {trouble.cause}", f"Correct the file. Or: {trouble.remedy}"
             ) from None
+
+
+def _backup_keyed_by(identifier: TableIdentifier, name: str, columns: Sequence[TargetColumn]) -> TableLayout:
+    return TableLayout(replace(identifier, name=name), tuple(columns), tuple(column.id for column in columns))
