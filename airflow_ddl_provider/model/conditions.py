@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from sqlglot import Dialect, exp
@@ -180,10 +181,10 @@ def _parsed(text: str, dialect: str) -> tuple[list[Token], Node]:
         tokens = reader.tokenize(text)
         while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
             tokens.pop()
-        kinds = {token.token_type for token in tokens}
+        kinds = [token.token_type for token in tokens]
         if TokenType.SEMICOLON in kinds:
             refusal = Refused("has a second statement", "Write one condition, and join its parts with AND or OR.")
-        elif TokenType.SELECT in kinds:
+        elif TokenType.SELECT in kinds or (TokenType.L_PAREN, TokenType.TABLE) in pairwise(kinds):
             refusal = Refused(*_QUERY)
         elif not tokens:
             refusal = Refused("is empty", "Leave where out to copy every row.")
@@ -210,6 +211,11 @@ def _located(column: exp.Column) -> tuple[int, Reference]:
 def _require_plain_comments(gap: str, dialect: str) -> None:
     if dialect == "mysql" and re.search(r"/\*M?!", gap):
         raise Refused("has a comment that the server would run", "Remove the comment.")
+    # Databases, and versions of sqlglot, disagree on where these end, or on whether they are comments at all.
+    for comment in re.findall(r"/\*.*?\*/|(?:--|#)[^\n]*", gap, re.DOTALL):
+        is_nested = dialect != "postgres" and comment.startswith("/*") and "/*" in comment[2:]
+        if is_nested or (dialect == "mysql" and re.match(r"--\S", comment)):
+            raise Refused("has a comment that can be read in two ways", "Remove the comment.")
     if re.search(r"(--|#)[^\n]*\r[^\S\n]*\S", gap):
         raise Refused("has a comment that ends in a bare carriage return", "End its lines with line feeds.")
 

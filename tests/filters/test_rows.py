@@ -11,6 +11,7 @@ from airflow_ddl_provider.targets.sql.merging import SqlMerger
 from tests.policy.helpers import events, places_holding
 from tests.support.duckdb import DuckdbSource
 from tests.support.files import SqliteFiles
+from tests.support.hashes import use_key
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, tenant int, v varchar(20))"
 ROWS = "INSERT INTO t VALUES (1, 1, 'a'), (2, 1, 'b'), (3, 3, 'hidden'), (4, NULL, 'hidden'), (5, 1, 'e'), (6, 2, 'f')"
@@ -118,6 +119,27 @@ def test_ranges_many_keys_partitions_and_repairs_bring_no_other_row_or_key(world
     subscribe(world, "tenant <> 3 AND id < 200", deleted_at="gone")
     world.settle()
     assert (set(marks(world)), len(events(world, "load_restarted"))) == (set(range(4, 200)), 1)
+
+
+@pytest.mark.parametrize("target_kind", ["sqlite"])
+def test_a_filter_tests_clear_values_where_the_copy_has_hashes_even_of_its_key(world, monkeypatch):
+    use_key(monkeypatch)
+    world.sql(f"{TABLE}; {ROWS}")
+
+    def run(where, hashes, statement):
+        options = TableOptions(where=where, hash_columns=hashes, deleted_flag="gone")
+        world.subscribe(hash_key_conn_id="pepper", overrides={"*": options})
+        world.source.sql(statement)
+        world.sync()
+        return {v: bool(gone) for v, gone in world.target.rows("t", "v", "gone")}
+
+    run("tenant <> 3", [], "SELECT")
+    # The key becomes a hash in the very commit in which one row leaves and another is deleted.
+    changes = "UPDATE t SET tenant = 3 WHERE id = {}; DELETE FROM t WHERE id = {}"
+    assert run("tenant <> 3", ["id", "tenant"], changes.format(1, 2)) == {"b": True, "e": False, "f": False}
+    assert run("tenant <> 3", ["id", "tenant"], changes.format(5, 6)) == {"b": True, "f": True}
+    assert run("tenant = 3", ["tenant"], "DELETE FROM t WHERE id = 3") == {"a": False, "e": False}
+    assert world.hook.verify()[0].ok
 
 
 def test_sql_files_name_no_key_that_they_never_had(make_world, make_database):
