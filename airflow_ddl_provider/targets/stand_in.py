@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -76,7 +77,9 @@ class StandIn(Target):
     def commit(self, write: Write) -> Written:
         if write.found:
             self._tables[self._key(write.found.layout.identifier)] = None
-        self.hold(InspectedTable(write.stamp.layout, write.stamp))
+        # Only the real table knows the name of its key's constraint, which stays for as long as the key does.
+        key_name = write.found.layout.key_name if write.found and not write.schema_update.rekeyed else None
+        self.hold(InspectedTable(replace(write.stamp.layout, key_name=key_name), write.stamp))
         self._rows[self._key(write.stamp.layout.identifier)] = write.patch.rows
         return Written()
 

@@ -104,7 +104,7 @@ ALTER TABLE big ALTER price TYPE int USING f(price);
 COPY orders (id, note) FROM stdin (FORMAT csv);
 7,it's; $$
 \.
-ALTER TABLE payments ADD method text;
+ALTER TABLE payments ADD method text, DROP CONSTRAINT payments_pkey, ADD PRIMARY KEY (id, method);
 DROP TABLE old;
 CREATE TABLE reviews (id int PRIMARY KEY, stars int)
 -- migrate:down
@@ -148,6 +148,7 @@ def test_postgres_is_foretold_with_what_production_remembers(make_world, scratch
     orders, users = foretold["orders"], foretold["users"]
     assert (orders["rows"], orders["views"], orders["uncertain"]) == (2, ["public.totals"], [])
     assert 0 < orders["last_load_seconds"] < 600
+    assert any('DROP CONSTRAINT "payments_pkey"' in each for each in foretold["payments"]["statements"])
     assert users["new_columns"] == ["fax", "é;%s"] and "fax__dropped_1" in users["statements"][0]
     file.write_text(SHOP_MIGRATION.partition("-- migrate:down")[0])
     assert world.source.server.psql(world.source.database, "-v", "ON_ERROR_STOP=1", "-f", file).returncode == 0
