@@ -236,6 +236,17 @@ def test_a_load_by_ranges_goes_on_through_upkeep_and_starts_again_after_a_rewrit
         assert sum(event.kind == "load_restarted" for event in world.hook.events()) == restarts
 
 
+@pytest.mark.parametrize("publication", [None, "FOR TABLE t"])
+def test_swapped_names_do_not_hide_a_key_in_a_partition_with_another_order_of_columns(world, publication):
+    setup = """
+        CREATE TABLE t (id int PRIMARY KEY, v int NOT NULL) PARTITION BY RANGE (id);
+        CREATE TABLE t0 (v int NOT NULL, id int NOT NULL); ALTER TABLE t ATTACH PARTITION t0 DEFAULT;
+        INSERT INTO t VALUES (1, 1), (2, 2)
+    """
+    start(world, setup, publication, tables=["public.t"])
+    assert "reload" not in cost(world, SWAP_COLUMNS, "UPDATE t SET id = 99 WHERE v = 1", SWAP_COLUMNS)[0]
+
+
 def test_a_plan_tells_upkeep_from_a_rewrite(world):
     start(world, tables=["public.t"])
     for history, reloads in [(["VACUUM FULL t"], False), ([REPACK], False), ([UNLOGGED, LOGGED], True)]:

@@ -187,6 +187,12 @@ def key_altered(before: Table, now: Table) -> bool:
     return [c.changed_in for c in before.key_columns] != [c.changed_in for c in now.key_columns]
 
 
+def may_have_swapped_names_in_a_part(before: Table, now: Table) -> bool:
+    """Returns whether two columns were altered in a table whose partitions or children may order them otherwise."""
+    altered = {(c.id, c.changed_in) for c in before.columns} - {(c.id, c.changed_in) for c in now.columns}
+    return len(altered) > 1 and (facts_of(now)["kind"] == "p" or len(facts_of(now)["leaves"]) > 1)
+
+
 def may_lack_old_keys(before: Table, now: Table) -> bool:
     """Returns whether the replica identity may have been another for a time, which hides the old key of an UPDATE."""
     old, new = facts_of(before)["leaves"], facts_of(now)["leaves"]

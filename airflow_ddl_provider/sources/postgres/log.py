@@ -17,7 +17,7 @@ from airflow_ddl_provider.model.schema import ResyncReason, Table
 from airflow_ddl_provider.rows.matching import distinct
 from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.sources.base import ChangeBatch, LogPosition, Resync
-from airflow_ddl_provider.sources.postgres import decoding, fingerprint, parts
+from airflow_ddl_provider.sources.postgres import decoding, failover, fingerprint, parts
 from airflow_ddl_provider.sources.postgres.encoding import Encoding
 from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite
 from airflow_ddl_provider.sources.postgres.open_transactions import extended, oldest_unseen
@@ -75,7 +75,12 @@ class Watch:
             self.search()
 
     def _leading_names(self) -> list[bytes] | None:
-        """Returns the names of the columns up to the last of the key. None if one of those was added or dropped."""
+        """Returns the names of the columns up to the last of the key. None if their order in an entry proves nothing.
+
+        That is so if one of them was added or dropped, and if two columns of a partition may have swapped names.
+        """
+        if fingerprint.may_have_swapped_names_in_a_part(self.before, self.table):
+            return None
         old, new = ([column.id for column in table.columns] for table in (self.before, self.table))
         count = max(map(new.index, self.table.key)) + 1
         return (
@@ -178,6 +183,8 @@ class LogReader(ABC):
     def batches(self) -> Iterator[ChangeBatch]:
         limit: int | None = PIECE_ENTRIES
         first, span = self.position["lsn"], PIECE_BYTES
+        # Every batch stores the marker, so a failover to a standby that lacks it would reload every table.
+        failover.await_standbys(self.slot.connection, self.slot.name, self.marker.lsn)
         while True:
             start = self.position["lsn"]
             self.slot.advance(start)

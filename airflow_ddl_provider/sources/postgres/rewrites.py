@@ -59,8 +59,8 @@ def classify(connection: Connection, before: Table, now: Table, since: int | Non
 
 def _by_rows(connection: Connection, table: Table, oid: str, since: int, is_readable: bool) -> Rewrite | None:
     leaf = facts_of(table)["leaves"][oid]
-    # Grants on columns do not cover xmin, and the table may have been dropped since the snapshot.
-    refused = suppress(psycopg.ProgrammingError, psycopg.InternalError, psycopg.DataError)
+    # Grants on columns do not cover xmin, columnar storage has none, and the table may have been dropped meanwhile.
+    refused = suppress(psycopg.ProgrammingError, psycopg.NotSupportedError, psycopg.InternalError, psycopg.DataError)
     with refused, connection.transaction(force_rollback=True):
         # The test of tableoid holds even if another table has taken the name since the snapshot.
         rows = f"ONLY {quote(leaf['schema'], leaf['name'])} t" if is_readable else relation(table)
