@@ -62,19 +62,20 @@ def _plain(layout: TableLayout) -> TableLayout:
 
 
 def abandon_if_outdated(session: LedgerSession, planned: PlannedTable) -> bool:
-    """Ends the table's load if the plan can no longer use it. Returns whether it did, unless the load only waited."""
+    """Ends the table's load if the plan can no longer use it. Returns whether a read in one piece may follow."""
     record, subscription = planned.record, session.header.definition
     if record.load is None or (planned.plan.action.loads and not _is_outdated(session, planned)):
         return False
     assert subscription is not None
-    staged = len(session.staged(record.load))
-    if planned.plan.action.loads and staged < record.load.ranges and awaits_window(record, subscription.window, now()):
+    staged, is_closed = len(session.staged(record.load)), awaits_window(record, subscription.window, now())
+    if planned.plan.action.loads and staged < record.load.ranges and is_closed:
         # What follows may be a read of the whole table, so the first cycle inside the window decides.
         return False
     message = "The table changed while it was being loaded, so the load starts again."
     session.add_event(record, "load_restarted", message)
     session.end_load(record)
-    return bool(staged) or not (subscription.window or subscription.read_conn_id)
+    # A load that only waited has not shown that ranges cannot keep up with the table.
+    return not is_closed and (bool(staged) or not (subscription.window or subscription.read_conn_id))
 
 
 def abandon_if_lost(context: Context, session: LedgerSession, record: TableRecord) -> None:

@@ -83,5 +83,12 @@ def test_a_new_partition_does_not_get_a_waiting_table_read_whole(world):
     assert status_of(world, "public.parts").waits_until
     world.subscribe(load_window=window(-1, 1))
     world.hook.sync(run_loads=False)
-    assert len(world.hook.pending_ranges()) > 1
+    assert len(refs := world.hook.pending_ranges()) > 1
+
+    # The last range ends as the window closes, and another partition comes before the load is published.
+    assert all(world.hook.load_range(ref).receipt for ref in refs)
+    world.subscribe(load_window=window(5, 9))
+    world.change("CREATE TABLE newer PARTITION OF parts FOR VALUES FROM (6000) TO (7000)")
+    assert status_of(world, "public.parts").waits_until
+    world.subscribe(load_window=window(-1, 1))
     world.settle()
