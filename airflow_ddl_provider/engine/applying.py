@@ -132,7 +132,7 @@ def _read(
         count = rows.rows if plan.schema_update.externally_managed and context.target.readable else None
         write = replace(write, operation=Replace(rows, plan.action.loads), count=count)
         return _commit_of(planned, write, rows.rows, reader)
-    parts = [batch.detail for batch in session.resyncs(record, ResyncReason.NEW_PART)]
+    parts = [batch.detail for batch in session.resyncs(record, ResyncReason.NEW_PART, ResyncReason.RECENT_ROWS)]
     patch = Patch(*reader.changed(logged := list(session.keys(record)), parts))
     uncountable = session.resyncs(record, ResyncReason.RECOUNT) and not context.target.readable
     if session.resyncs(record, ResyncReason.LOST_PART, ResyncReason.LOST_ROWS) or uncountable:

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice, pairwise
 
 import pyarrow as pa
@@ -223,6 +224,8 @@ def _source_rows(context: Context, record: TableRecord) -> Iterator[pa.RecordBat
     stamp, seen = record.stamp, record.seen
     # A standby that is behind the last cycle could vouch for a copy that has missed a change.
     point = context.source.point_of(context.ledger.headers()[context.subscription.name].position)
+    # A standby cannot read an unlogged table, nor a view of one.
+    open_snapshot = context.source.snapshot if seen.unlogged else partial(context.source.bulk_snapshot, point)
 
     def tracked_in(snapshot: Snapshot) -> TrackedTable:
         for table in snapshot.describe([seen], {seen.id: seen}):
@@ -230,7 +233,7 @@ def _source_rows(context: Context, record: TableRecord) -> Iterator[pa.RecordBat
                 return tracked
         raise _Unsettled
 
-    with context.source.bulk_snapshot(point) as snapshot:
+    with open_snapshot() as snapshot:
         tracked = tracked_in(snapshot)
         bounds = loads.bounds_of(context, snapshot, tracked, snapshot.measure(tracked.table))
         rows = Reader(context, snapshot, tracked, stamp.layout).whole() if bounds is None else Spool()
@@ -238,7 +241,7 @@ def _source_rows(context: Context, record: TableRecord) -> Iterator[pa.RecordBat
     if bounds is None:
         return
     for low, high in pairwise([None, *bounds, None]):
-        with context.source.bulk_snapshot(point) as snapshot:
+        with open_snapshot() as snapshot:
             rows = Reader(context, snapshot, tracked_in(snapshot), stamp.layout).whole(Range(low, high))
         yield from rows
 

@@ -128,6 +128,8 @@ class ResyncReason(StrEnum):
     """An old key may be missing from the log. The row counts will show it."""
     NEW_PART = "new_part"
     """A partition came with rows that were never logged."""
+    RECENT_ROWS = "recent_rows"
+    """The log may hide writes to rows that the source can find. A load keeps its ranges, and reads those rows last."""
     LOST_PART = "lost_part"
     """A partition left with its rows."""
     LOST_ROWS = "lost_rows"

@@ -39,7 +39,7 @@ class Resync:
 
     resync_reason: ResyncReason
     detail: str = ""
-    """The cause in words; for NEW_PART, the partition as `Parts` takes it."""
+    """The cause in words; for NEW_PART and RECENT_ROWS, the part as `Parts` takes it."""
     column: str | None = None
     """Set if only this column is concerned. The resync is skipped if the column is excluded."""
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import pytest
 
+from airflow_ddl_provider import TableOptions
 from airflow_ddl_provider.model.errors import SetupError
 from airflow_ddl_provider.model.states import now
 from airflow_ddl_provider.sources.postgres import snapshot
@@ -69,6 +70,12 @@ def test_a_load_from_a_lagging_standby_ends_equal_and_spares_the_primary(world, 
     world.assert_equal()
     assert set(bulk_reads(standby)[:loaded]) == set(bulk_reads(standby)[loaded:]) == {"big", "small"}
     assert bulk_reads(world.source.server) == []
+
+    # A standby cannot read an unlogged table.
+    world.sql("CREATE UNLOGGED TABLE cache (id int PRIMARY KEY); INSERT INTO cache VALUES (1)")
+    world.subscribe(read_conn_id="replica", overrides={"public.cache": TableOptions(capture="compare")})
+    world.sync()
+    assert [(result.ok, result.skipped) for result in world.hook.verify("public.cache")] == [(True, None)]
 
 
 def test_a_read_gives_way_to_replay_and_survives_a_conflict(world, standby, monkeypatch):

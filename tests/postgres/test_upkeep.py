@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from airflow_ddl_provider import Policy, TableOptions
+from airflow_ddl_provider.ledger.records import Verb
 from airflow_ddl_provider.model.plan import Action
 from tests.support import upkeep
 
@@ -234,6 +235,21 @@ def test_a_load_by_ranges_goes_on_through_upkeep_and_starts_again_after_a_rewrit
         world.assert_equal()
         assert not waiting
         assert sum(event.kind == "load_restarted" for event in world.hook.events()) == restarts
+
+
+@pytest.mark.parametrize("target_kind", ["postgres", "iceberg"])
+def test_a_search_during_a_load_keeps_its_ranges(world):
+    start(world, f"{TABLES}; INSERT INTO t SELECT n, n FROM generate_series(61, 2000) n", tables=["public.t"])
+    world.configure(range_megabytes=0.05)
+    world.hook.request(Verb.RELOAD, ["public.t"])
+    world.hook.sync(run_loads=False)
+    for ref in world.hook.pending_ranges():
+        assert world.hook.load_range(ref).rows
+    world.sql("ALTER TABLE t RENAME TO x; UPDATE x SET id = -id WHERE id < 3; ALTER TABLE x RENAME TO t")
+    with upkeep.reads() as found:
+        world.sync()
+    world.assert_equal()
+    assert found == {"part", "keys"}
 
 
 @pytest.mark.parametrize("publication", [None, "FOR TABLE t"])

@@ -99,7 +99,7 @@ class Watch:
         elif self.since is None:
             self.notes.add(_UNREADABLE)
         else:
-            self.notes |= {Resync(ResyncReason.NEW_PART, parts.recent(self.since)), LOST_ROWS}
+            self.notes |= {Resync(ResyncReason.RECENT_ROWS, parts.recent(self.since)), LOST_ROWS}
 
     def add(self, keys: list[decoding.Key] | None, is_update: bool) -> None:
         if self.instead or keys is None:
