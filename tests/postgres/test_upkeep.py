@@ -263,6 +263,15 @@ def test_swapped_names_do_not_hide_a_key_in_a_partition_with_another_order_of_co
     assert "reload" not in cost(world, SWAP_COLUMNS, "UPDATE t SET id = 99 WHERE v = 1", SWAP_COLUMNS)[0]
 
 
+@pytest.mark.parametrize("publication", [None, "FOR TABLE t"])
+def test_a_row_that_is_deleted_while_its_key_has_another_type_leaves_the_copy(world, publication):
+    setup = "CREATE TABLE t (id timestamptz PRIMARY KEY); INSERT INTO t VALUES ('2020-01-01 Z'), ('2020-01-02 Z')"
+    start(world, setup, publication, tables=["public.t"])
+    # Under UTC neither ALTER rewrites the table.
+    retype = "SET timezone = 'UTC'; ALTER TABLE t ALTER id TYPE {}".format
+    cost(world, retype("timestamp"), "DELETE FROM t WHERE id = '2020-01-01'", retype("timestamptz"))
+
+
 def test_a_plan_tells_upkeep_from_a_rewrite(world):
     start(world, tables=["public.t"])
     for history, reloads in [(["VACUUM FULL t"], False), ([REPACK], False), ([UNLOGGED, LOGGED], True)]:

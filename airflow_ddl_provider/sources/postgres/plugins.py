@@ -160,6 +160,9 @@ class PgoutputReader(LogReader):
                     watch.search()
                 else:
                     watch.add(pgoutput.keys(entry, positions) if positions else None, kind == pgoutput.UPDATE)
+                    if watch.checks_names and kind != pgoutput.INSERT:
+                        # The key may have had another type for a time. A wrong old key leaves a row too many.
+                        watch.notes.add(RECOUNT)
             return len(routes)
         if kind == pgoutput.RELATION:
             names, oid = pgoutput.column_names(entry), pgoutput.oid(entry)
