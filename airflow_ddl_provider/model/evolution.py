@@ -194,7 +194,7 @@ class SchemaEvolver:
         if self.soft_deletes and not self.table.key:
             raise TableError(
                 f"{name} has no key, so its deleted rows cannot be marked.",
-                "Name a key with TableOptions(key=[...]), or leave out deleted_at and deleted_flag for this table.",
+                "Name a key with TableOptions(key=[...]), or give this table deleted_at=False and deleted_flag=False.",
             )
         evolver = SyncColumnEvolver(self.resolved.sync_columns, self.capabilities, self.ids, self.externally_managed)
         copied = [self._name(column) for column in self.table.columns if column.id not in self.resolved.excluded]

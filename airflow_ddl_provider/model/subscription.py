@@ -96,6 +96,8 @@ def _partition(text: str) -> str:
 
 
 Name = Annotated[str, Field(min_length=1)]
+SyncName = Name | Literal[False]
+"""False turns off a sync column that a pattern would give the table."""
 Pattern = Annotated[str, AfterValidator(_pattern)]
 Template = Annotated[Name, AfterValidator(_template)]
 TypeMap = Annotated[dict[Name, Annotated[str, AfterValidator(_type)]], AfterValidator(type_names.checked)]
@@ -117,9 +119,9 @@ class TableOptions(BaseModel):
     types: dict[Name, Annotated[str, AfterValidator(_type)]] = Field(default_factory=dict)
     partition_by: tuple[Annotated[Name, AfterValidator(_partition)], ...] = ()
     capture: Capture | None = None
-    synced_at: Name | None = None
-    deleted_at: Name | None = None
-    deleted_flag: Name | None = None
+    synced_at: SyncName | None = None
+    deleted_at: SyncName | None = None
+    deleted_flag: SyncName | None = None
     properties: Annotated[dict[Name, str], AfterValidator(table_properties.checked)] = Field(default_factory=dict)
     where: Annotated[str, AfterValidator(_condition)] | None = Field(default=None, repr=False)
     """`over` keeps only the newest. `row_filters.conditions_of` gives all that apply to a table."""

@@ -67,6 +67,32 @@ def test_a_column_that_no_matched_table_has_is_a_typo_and_an_idle_pattern_is_war
     assert ["main.nothing*" in event.message for event in events(lite, "unmatched_pattern")] == [True]
 
 
+def test_false_turns_off_a_sync_column_that_a_pattern_gives(lite):
+    lite.sql("CREATE TABLE bare (n int)")
+    overrides = {"*": TableOptions(synced_at="at", deleted_flag="gone")}
+    start(lite, overrides=overrides)
+    assert state(lite, "bare") == "error"
+    lite.subscribe(overrides=overrides | {"main.bare": TableOptions(deleted_flag=False)})
+    lite.settle()
+    assert (names(lite, "bare"), names(lite)) == ({"n", "at"}, {"id", "a", "b", "at", "gone"})
+
+
+def test_a_misspelt_key_does_not_cost_a_table_its_deleted_rows(lite):
+    soft = TableOptions(deleted_flag="gone")
+    start(lite, overrides={"main.t": soft})
+    lite.change("DELETE FROM t WHERE id = 1")
+    for key in ("main.tt", "mian.*"):
+        lite.subscribe(overrides={key: soft})
+        lite.sync()
+        assert lite.target.rows("t", "id") == [(1,), (2,)]
+        assert state(lite) == "error" and key in lite.reason("t")
+    lite.subscribe(overrides={"main.t*": soft, "later.*": soft})
+    lite.settle()
+    lite.subscribe(overrides={"main.t": TableOptions(deleted_flag=False), "later.*": soft})
+    lite.settle()
+    assert lite.target.rows("t", "id") == [(2,)]
+
+
 def test_placeholders_name_the_copies_and_follow_renames_as_the_policy_says(world):
     world.sql("CREATE SCHEMA crm")
     overrides = {
