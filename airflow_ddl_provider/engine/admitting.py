@@ -46,7 +46,8 @@ class Admitter:
         subscription = self.context.subscription
         options = options_of(subscription, table.full_name, record.bindings)
         policy = options.policy.over(subscription.policy).over(self.context.settings.policy)
-        excluded = resolve(subscription, table, record.bindings).excluded
+        resolved = resolve(subscription, table, record.bindings)
+        excluded, key = resolved.excluded, table.key if resolved.key is None else resolved.key
         if policy.new_tables != "review":
             record.require_approval(False)
         elif self._is_new(record, table, excluded, policy.add == "review"):
@@ -69,6 +70,9 @@ class Admitter:
         )
         if own and record.seen and not self.context.source.has_ids:
             self._suspect(record, record.seen, table, own, admission, renames)
+        if any(column.id in key and column not in record.kept_out for column in admission.kept_out):
+            # The plan would look the same with another key column of that name.
+            record.withdraw_approval()
         if not (policy.add == "review" or admission.held or (record.stamp and record.stamp.held)):
             record.admit(None)
             return

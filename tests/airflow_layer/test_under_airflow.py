@@ -279,7 +279,9 @@ def test_upkeep_frees_the_log_while_the_sync_is_paused_and_repairs_what_differs(
 def test_each_plan_is_asked_about_once_and_any_decision_settles_its_request(airflow, pg, deploy):
     asking = [HOSTILE, "refused", "elsewhere", "overtaken"]
     create(pg, "free", *asking)
-    pg.subscribe(overrides={f"public.{name}": TableOptions(policy=Policy(mode="on_demand")) for name in asking})
+    create(pg, "careful")
+    overrides = {f"public.{name}": TableOptions(policy=Policy(mode="on_demand")) for name in asking}
+    pg.subscribe(overrides=overrides | {"public.careful": TableOptions(policy=Policy(add="review"))})
     pg.sync()
     deploy("""
         dags = build_dags(sub, schedule=None, upkeep_schedule=None)
@@ -298,20 +300,23 @@ def test_each_plan_is_asked_about_once_and_any_decision_settles_its_request(airf
 
     for name in ["free", *asking]:
         pg.sql(f'ALTER TABLE "{name}" ADD b int')
+    pg.sql("ALTER TABLE careful ADD tier int DEFAULT 5, ADD ssn text")
+    tier, ssn = (f"New column {name} of public.careful" for name in ("tier", "ssn"))
     green(airflow.trigger(sync))
     pg.assert_equal("free")
     asked = requests()
-    assert {name: len(runs) for name, runs in asked.items()} == dict.fromkeys(asking, 1)
+    assert {name: len(runs) for name, runs in asked.items()} == dict.fromkeys([*asking, tier, ssn], 1)
     run = {name: runs[0][0] for name, runs in asked.items()}
     shown = MarkdownIt().render(asked[HOSTILE][0][1]["body"])
     assert "public.&lt;img src=x onerror=alert(1)&gt;{{7+7}}```" in shown and "<img" not in shown
     assert "ADD COLUMN" in shown
 
     # One by one: a decision that finds the lease taken waits for the next cycle.
-    for name, option in {HOSTILE: "Approve", "refused": "Reject"}.items():
+    for name, option in {HOSTILE: "Approve", "refused": "Reject", tier: "Approve"}.items():
         green(answer(run[name], option))
     pg.hook.approve("public.elsewhere")
-    for name in (HOSTILE, "refused", "elsewhere"):
+    pg.hook.reject("public.careful", columns=["ssn"])
+    for name in (HOSTILE, "refused", "elsewhere", tier, ssn):
         assert green(run[name]).tasks() == {"approval": "success", "record_decision": "success"}
     assert requests()["elsewhere"][0][1]["chosen_options"] == ["Approve"]
     decisions = [(e.table, e.kind, e.actor) for e in pg.hook.events() if e.kind in ("approve", "reject")]
@@ -321,11 +326,15 @@ def test_each_plan_is_asked_about_once_and_any_decision_settles_its_request(airf
         ("public.refused", "reject", "admin"),
     ]
     assert pg.states()["public.refused"] == "suspended"
+    answers = [(e.kind, e.actor) for e in pg.hook.events() if e.kind in ("column_admitted", "column_rejected")]
+    assert answers == [("column_admitted", "admin"), ("column_rejected", pg.hook.actor)]
+    pg.hook.sync(only="public.careful")
+    assert pg.target.rows("careful") == [(1, "one", 5)]
 
     pg.hook.resume("public.refused")
     green(airflow.trigger(sync))
     pg.assert_equal(f"public.{HOSTILE}", "elsewhere")
-    assert {name: len(runs) for name, runs in requests().items()} == dict.fromkeys(asking, 1) | {"refused": 2}
+    assert {name: len(runs) for name, runs in requests().items()} == dict.fromkeys(asked, 1) | {"refused": 2}
 
     pg.sql("ALTER TABLE overtaken ADD c int; ALTER TABLE refused DROP b")
     pg.sync()

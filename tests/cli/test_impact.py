@@ -438,3 +438,19 @@ def test_a_migration_that_drops_a_column_of_a_row_filter_fails_the_check(scratch
     assert (outcome.code, actions(by_table(outcome))) == (1, {"t": "error", "u": "alter"})
     assert "row filter of public.t names a column tenant" in outcome.out
     assert "s3cret" not in outcome.out + outcome.err
+
+
+def test_it_tells_which_columns_and_tables_would_wait_for_review(cli, make_world, scratch, migration):
+    world, schema = make_world(source="postgres", target="sqlite"), "CREATE TABLE t (id int PRIMARY KEY)"
+    world.subscribe(policy=Policy(add="review", new_tables="review"))
+    world.change(schema)
+    scratch(PostgresDatabase, schema)
+
+    def impact(statement):
+        outcome = cli("impact", world.name, "--scratch", "scratch", "--sql", migration(statement), "--json")
+        world.sql(statement)
+        return outcome.code, {name: (i["action"], i["waiting_columns"]) for name, i in by_table(outcome).items()}
+
+    assert impact("ALTER TABLE t ADD ssn text") == (0, {"t": ("none", ["ssn"])})
+    world.sync()
+    assert impact("CREATE TABLE kyc (passport text)") == (1, {"kyc": ("await_approval", [])})

@@ -71,6 +71,41 @@ def test_someone_logs_in_reloads_one_table_and_approves_the_plan_of_another(airf
         assert [run.wait().state for run in airflow.runs(f"{world.name}_{dag}")] == ["success"]
 
 
+def test_single_columns_are_admitted_and_rejected(airflow, visit, shop):
+    shop.subscribe(policy=Policy(add="review"))
+    shop.change(*(f"ALTER TABLE users ADD \"{name}\" TEXT DEFAULT 'x'" for name in ("city", "ssn", MARKUP)))
+    page = visit(f"{shop.name}?state=attention")
+    expect(page.locator(".health")).to_have_text("3 columns waiting for a person")
+    expect(row(page, "main.users")).to_contain_text(f"Columns city, ssn, {MARKUP} wait for review")
+    page.get_by_role("link", name="main.users").click()
+    button(page, "Reject column ssn").click()
+    expect(notice(page)).to_contain_text("Rejected column ssn of main.users.")
+    button(page, "Admit column city").click()
+    button(page, "Admit").click()
+    expect(page.locator(".columns td > .badge:not(.column *)")).to_have_text(
+        ["admitted", "rejected", "waits for review"]
+    )
+
+    button(page, f"Admit column {MARKUP}").click()
+    expect(page.get_by_role("dialog")).to_contain_text(f"Admit column {MARKUP} (text)?")
+    shop.change(f'ALTER TABLE users DROP "{MARKUP}"')
+    shop.change(f'ALTER TABLE users ADD "{MARKUP}" TEXT')
+    button(page, "Admit").click()
+    expect(notice(page)).to_contain_text("Nothing was done")
+
+    answer = button(page, "Admit column ssn")
+    body = {"table": answer.get_attribute("data-uid"), "digest": answer.get_attribute("data-digest")}
+    address = f"/ddl/subscriptions/{shop.name}/approve/column"
+    assert airflow.api.post(address, json=body, headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
+    with airflow.client("viewer") as viewer:
+        assert viewer.post(address, json=body).status_code == 403
+        shown = viewer.get(f"/ddl/subscriptions/{shop.name}/table?table=main.users").text
+    assert "waits for review" in shown and "data-answer" not in shown
+    shop.sync()
+    assert shop.target.rows("users") == [(1, "Ada", "x")]
+    assert actors(shop, "column_admitted") == actors(shop, "column_rejected") == [("main.users", "admin")]
+
+
 def test_a_plan_that_changes_while_it_is_shown_is_not_approved(visit, shop):
     shop.subscribe(policy=Policy(mode="on_demand"))
     shop.sql("ALTER TABLE users ADD COLUMN age INTEGER")

@@ -1,5 +1,9 @@
 """What is new waits for a person: columns under add="review", and tables under new_tables="review"."""
 
+import hmac
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from airflow_ddl_provider import Policy, TableOptions
@@ -123,6 +127,33 @@ def test_options_take_a_column_off_the_list_or_put_it_there_and_admit_none(pg, l
     assert (held(pg), names(pg), leaks(pg)) == ({"b": "waiting"}, {"id", "a"}, [])
 
 
+def test_a_waiting_column_that_is_hashed_goes_on_waiting_and_comes_in_hashed(pg, leaks, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_PEPPER", '{"conn_type": "generic", "password": "key"}')
+    start(pg, policy=REVIEW)
+    change(pg, f"ALTER TABLE t ADD c text DEFAULT '{SECRET}'")
+    pg.subscribe(policy=REVIEW, hash_key_conn_id="pepper", overrides={"public.t": TableOptions(hash_columns=["c"])})
+    pg.sync()
+    assert (held(pg), names(pg)) == ({"c": "waiting"}, {"id", "a", "b"})
+    pg.hook.approve("public.t", columns=["c"])
+    pg.sync()
+    hashed = hmac.new(b"key", SECRET.encode(), "sha256").hexdigest()
+    assert ([row[-1] for row in pg.target.rows("t")], leaks(pg)) == ([hashed] * 2, [])
+
+
+def test_a_ledger_that_is_restored_to_before_a_rejection_admits_nothing(lite):
+    start(lite)
+    with closing(sqlite3.connect(lite.ledger.path)) as ledger, closing(sqlite3.connect(":memory:")) as backup:
+        ledger.backup(backup)
+        lite.subscribe(policy=REVIEW)
+        change(lite, f"ALTER TABLE t ADD c text DEFAULT '{SECRET}'")
+        lite.hook.reject("main.t", columns=["c"])
+        lite.sync()
+        backup.backup(ledger)
+    lite.subscribe()
+    lite.sync()
+    assert (state(lite), held(lite), names(lite)) == ("active", {"c": "rejected"}, {"id", "a", "b"})
+
+
 def test_a_swapped_table_and_a_detached_partition_have_only_the_admitted_names(pg, leaks):
     pg.sql("CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id); CREATE TABLE p1 PARTITION OF p DEFAULT")
     start(pg, "t", "u", policy=REVIEW)
@@ -146,6 +177,9 @@ def test_a_new_key_column_holds_the_whole_table(pg, leaks):
     )
     change(pg, "UPDATE t SET a = 11")
     pg.hook.reload("public.t")
+    assert (state(pg), leaks(pg)) == ("awaiting_approval", [])
+    pg.hook.approve("public.t")
+    change(pg, f"ALTER TABLE t DROP k, ADD k text DEFAULT '{SECRET}', ADD PRIMARY KEY (id, k)")
     assert (state(pg), leaks(pg)) == ("awaiting_approval", [])
     pg.hook.approve("public.t")
     pg.sync()
