@@ -72,7 +72,10 @@ def as_left(
     layout = reconcile(stamp, inspected, externally_managed, outcome) if inspected and ours else None
     # A new stamp would vouch for whatever someone else has done to the table.
     if inspected is None or layout is None or inspected.disturbed or outcome.changes:
-        raise InvalidRequest(f"The target table of {record.name} is not as we left it.", "Run a cycle, then try again.")
+        remedy = f"{'Resume it, run' if record.paused else 'Run'} a cycle, then try again."
+        if record.hidden or record.state == State.DROPPED:
+            remedy = "No cycle writes it any more, so change it by hand, or drop it with its kept copies."
+        raise InvalidRequest(f"The target table of {record.name} is not as we left it.", remedy)
     return inspected, layout
 
 

@@ -1,5 +1,8 @@
 """What the tests of `erase` share."""
 
+import re
+from base64 import b64decode
+
 from airflow_ddl_provider import TableOptions
 from tests.policy.helpers import places_holding
 
@@ -19,7 +22,13 @@ def holding(database, needle):
     quote = "`" if kind == "mysql" else '"'
     tables = [f"{quote}{schema}{quote}.{quote}{name}{quote}" for schema, name in listed if schema in schemas]
     tables += ["mysql.column_stats"] if ("mysql", "column_stats") in listed else []
-    return [table for table in tables if needle in str(database.sql(f"SELECT * FROM {table}"))]
+    found = [table for table in tables if needle in str(database.sql(f"SELECT * FROM {table}"))]
+    if ("information_schema", "COLUMN_STATISTICS") in listed:
+        histograms = str(database.sql("SELECT histogram FROM information_schema.column_statistics"))
+        found += [
+            text for text in re.findall(r"base64:type\d+:([^\"]*)", histograms) if needle.encode() in b64decode(text)
+        ]
+    return found
 
 
 def kept_copy(world, table="t"):

@@ -22,6 +22,14 @@ def counts(erasure):
     return erasure.removed, erasure.rewritten, erasure.removed_from_copies, erasure.unmatched
 
 
+def dying_after(function):
+    def die(*arguments, **options):
+        function(*arguments, **options)
+        raise KeyboardInterrupt
+
+    return die
+
+
 def faults(world, *tables):
     """The oracle expects the deleted rows and the kept values that it has seen."""
     world._oracle.forget_copies()
@@ -33,16 +41,15 @@ def faults(world, *tables):
 def test_nothing_of_the_people_is_left_and_the_others_are_unchanged(make_world, target):
     world = make_world(source="postgres", target=target)
     people(world, **({"partition_by": ["name"]} if target == "iceberg" else {}))
-    world.hook.suspend("public.t")
-    world.sql("UPDATE t SET name = 'CAT-name' WHERE id IN (4, 6)")
-    world.hook.resume("public.t")
-    world.change("UPDATE t SET name = 'name4' WHERE id = 4")
+    world.change("UPDATE t SET name = 'CAT-name' WHERE id IN (4, 6)")
     if target == "mysql" and world.target.sql("SELECT version() LIKE '%MariaDB%'")[0][0]:
         world.target.sql(f"ANALYZE TABLE {world.target.qualify('t')} PERSISTENT FOR ALL")
+    elif target == "mysql":
+        world.target.sql(f"ANALYZE TABLE {world.target.qualify('t')} UPDATE HISTOGRAM ON name, phone")
     elif target == "postgres":
         world.target.sql("ANALYZE")
     # The copy has not heard of this yet.
-    world.sql("DELETE FROM t WHERE id = 6")
+    world.sql("DELETE FROM t WHERE id = 6; UPDATE t SET name = 'name4' WHERE id = 4")
     columns = ("id", "name", "phone", "deleted", "synced")
     before, kept, loaded = world.target.rows("t", *columns), kept_copy(world), loads(world)
     assert all(holding(world.target, value) for value in ("ANN-name", "ANN-fax", "BOB-phone", "BOB-name", "CAT-name"))
@@ -156,6 +163,24 @@ def test_the_ledger_and_a_load_give_up_the_key_while_the_table_is_suspended(make
     world.settle()
 
 
+def test_a_first_load_gives_up_what_it_has_staged_even_without_a_receipt(make_world, monkeypatch):
+    world = make_world()
+    world.sql("CREATE TABLE t (id int PRIMARY KEY, v text)")
+    world.sql("INSERT INTO t SELECT n, 'name' || n || repeat('.', 99) FROM generate_series(1, 900) n; ANALYZE t")
+    world.configure(range_megabytes=0.05)
+    world.hook.sync(run_loads=False)
+    first, second, *_ = world.hook.pending_ranges()
+    world.hook.load_range(second)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(IcebergTarget, "stage", dying_after(IcebergTarget.stage))
+        world.hook.load_range(first)
+    world.sql("DELETE FROM t WHERE id = 1")
+    assert holding(world.target, "name1.")
+    world.hook.erase("public.t", [1])
+    assert holding(world.target, "name1.") == []
+    world.settle()
+
+
 def test_a_table_that_is_dropped_unsubscribed_or_in_error(make_world):
     world = make_world(source="sqlite", target="postgres")
     for name in ("dropped", "left", "broken"):
@@ -173,6 +198,9 @@ def test_a_table_that_is_dropped_unsubscribed_or_in_error(make_world):
     assert holding(world.target, "ANN-") == holding(world.target, "BOB-dropped") == []
     with pytest.raises(InvalidRequest, match="The value of column v in a row of"):
         world.hook.erase("main.broken", [2])
+    world.target.sql(f"ALTER TABLE {world.target.qualify('dropped')} DROP v")
+    with pytest.raises(InvalidRequest, match="No cycle writes it any more"):
+        world.hook.erase("main.dropped", [1])
     world.subscribe()
     world.settle()
 
@@ -230,13 +258,6 @@ def test_it_can_be_killed_at_each_step_and_run_again(make_world, monkeypatch):
     world = make_world()
     people(world)
     others, loaded = world.target.rows("t")[2:], loads(world)
-
-    def dying_after(function):
-        def die(*arguments, **options):
-            function(*arguments, **options)
-            raise KeyboardInterrupt
-
-        return die
 
     steps = [(IcebergTarget, "commit"), (LedgerSession, "forget_keys"), (backups, "remove")]
     for owner, name in steps:

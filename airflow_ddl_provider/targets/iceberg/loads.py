@@ -88,7 +88,7 @@ def withdraw(tables: Tables, handle: Handle, receipt: str) -> None:
 
 def discard(tables: Tables, handle: Handle, receipts: Sequence[str]) -> None:
     """Deletes the files of an abandoned load, unless the table shows that the load was published after all."""
-    if not (paths := _paths(receipts)):
+    if not (paths := [*dict.fromkeys([*_paths(receipts), *_in_own_folder(tables, handle)])]):
         return
     table = tables.find(handle.identifier)
     if table is not None and table.properties.get(stamps.LOAD) == handle.load_id:
@@ -99,6 +99,24 @@ def discard(tables: Tables, handle: Handle, receipts: Sequence[str]) -> None:
     elif not handle.sequence:
         # If the table existed and has been renamed, its upkeep removes the files later as orphans.
         _discard_without_table(tables, handle, paths)
+
+
+def _in_own_folder(tables: Tables, handle: Handle) -> list[str]:
+    """Returns the files of a first load that has a folder of its own, even those of workers that were killed.
+
+    No table's upkeep would ever find them there.
+    """
+    if handle.sequence or not handle.location.endswith(f"-{handle.load_id[:12]}"):
+        return []
+    table = tables.load(handle.identifier)
+    if table is not None and table.location() == handle.location:
+        return []
+    try:
+        found = cleanup.listing(table.io if table else _io_before_creation(tables, handle), handle.location)
+    except PermissionError:
+        return []
+    # A manifest means that the load may have been published, and its table renamed since.
+    return [] if any(path.endswith(".avro") for path in found) else list(found)
 
 
 def _is_table_of(table: Table, handle: Handle, paths: Sequence[str]) -> bool:
