@@ -5,7 +5,8 @@ from collections import Counter
 import pyarrow.parquet as pq
 import pytest
 
-from airflow_ddl_provider.targets.iceberg import files, properties, s3
+from airflow_ddl_provider import TableOptions
+from airflow_ddl_provider.targets.iceberg import files, merge, properties, s3
 from tests.iceberg.helpers import churn, live, start
 from tests.support.s3 import CountingS3
 
@@ -54,3 +55,24 @@ def test_a_uuid_key_is_looked_for_in_one_row_group(world, monkeypatch, key):
     world.change("DELETE FROM t WHERE n = 8")
     assert len(groups) == 1
     world.assert_equal()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [TableOptions(partition_by=["bucket(4, id)"]), TableOptions(properties={"write.target-file-size-bytes": "65536"})],
+    ids=["partitions", "file size"],
+)
+def test_files_that_were_folded_are_not_folded_again_in_every_cycle(world, monkeypatch, options):
+    monkeypatch.setattr(files, "PARTITIONING_BYTES", 200_000)
+    monkeypatch.setattr(merge, "MAX_SMALL_FILES", 3)
+    monkeypatch.setattr(merge, "MAX_TINY_FILES", 100)
+    world.configure(range_megabytes=0.2)
+    world.subscribe(overrides={"*": options}, max_parallel_reads=1)
+    world.change(
+        "CREATE TABLE t (id int PRIMARY KEY, v bytea)",
+        "INSERT INTO t SELECT n, sha512(n::text::bytea) FROM generate_series(1, 9000) n",
+    )
+    world.change("INSERT INTO t VALUES (0)")
+    before = {task.file.file_path for task in world.target.table("t").scan().plan_files()}
+    world.change("INSERT INTO t VALUES (-1)")
+    assert before <= {task.file.file_path for task in world.target.table("t").scan().plan_files()}

@@ -36,13 +36,17 @@ MAX_TINY_FILES = 3
 _PART = "part"
 
 
+def _by_partition(parts: Iterable[Part]) -> Iterable[list[Part]]:
+    groups: dict[object, list[Part]] = defaultdict(list)
+    for part in parts:
+        groups[part.file.spec_id, part.file.partition].append(part)
+    return groups.values()
+
+
 def _crowded(parts: Sequence[Part], size: int, most: int) -> set[Part]:
     """Returns the old parts of under `size` bytes, from each partition that has more than `most` of them."""
-    small: dict[object, list[Part]] = defaultdict(list)
-    for part in parts:
-        if part.file.file_size_in_bytes < size and not part.new:
-            small[part.file.spec_id, part.file.partition].append(part)
-    return {part for group in small.values() if len(group) > most for part in group}
+    small = (part for part in parts if part.file.file_size_in_bytes < size and not part.new)
+    return {part for group in _by_partition(small) if len(group) > most for part in group}
 
 
 class Merge:
@@ -325,7 +329,8 @@ class Merge:
         return is_first and self.staged_at is not None and self.time is not None and self.staged_at <= self.time
 
     def _delta(self, parts: Sequence[Part]) -> Delta:
-        folded = _crowded(parts, SMALL_BYTES, MAX_SMALL_FILES) | _crowded(parts, SMALL_BYTES // 64, MAX_TINY_FILES)
+        small = min(SMALL_BYTES, self.files.options.file_bytes // 2)
+        folded = _crowded(parts, small, MAX_SMALL_FILES) | _crowded(parts, small // 64, MAX_TINY_FILES)
         tightened, every_file = self._tightened(), self.replacing or self._changes_every_row()
 
         def must_rewrite(part: Part) -> bool:
@@ -342,7 +347,8 @@ class Merge:
         staying: list[Part] = []
         for part in parts:
             (rewritten if must_rewrite(part) else staying).append(part)
-        filled = [part for part in rewritten if self.files.live_rows(part)]
+        # Rows of mixed partitions would be split into small files again, which the next cycle would fold once more.
+        filled = [part for group in _by_partition(rewritten) for part in group if self.files.live_rows(part)]
         old_rows = (batch for part in filled for batch in self._read(part, self.layout.columns))
         added = self.added + self.files.write(chain(old_rows, self._new_rows()), self.layout.columns)
         added += [part.file for part in staying if part.new]
