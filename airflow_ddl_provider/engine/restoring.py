@@ -22,7 +22,7 @@ from airflow_ddl_provider.model.errors import ReloadNeeded
 from airflow_ddl_provider.model.layout import SchemaUpdate, TargetColumn
 from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.model.sync_columns import TIME, Stranded, loses_values, taken_up
-from airflow_ddl_provider.model.types import TEXT, Kind, Type, parse_type, widens
+from airflow_ddl_provider.model.types import ANY_NUMBER_SIZES, TEXT, Kind, Type, parse_type, widens
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, with_comparison_key
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING, arrow_type, canonical, refusing, to_text, typed
@@ -94,6 +94,11 @@ def type_conversions(table: Table, update: SchemaUpdate) -> dict[int, Conversion
 def _retyped(texts: pa.Array, column: Column | None, old: Type, new: Type, is_key: bool) -> pa.Array:
     if widens(old, new):
         return texts
+    if is_key and old.kind == Kind.DECIMAL and new.kind == Kind.TEXT and (old.size, old.scale) in ANY_NUMBER_SIZES:
+        # The zeros are the target's. With them, no key would find its row at the source.
+        return pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), ".")
+    # A key that is a number at the source is matched by its value, however the copy has spelled it.
+    is_key = is_key and not (column and column.type.kind == new.kind == Kind.DECIMAL and new.size)
     if column and column.logical and old.kind == Kind.TEXT and old.scale is None and new.kind in _PARSED:
         return from_copied_text(texts, column, new, is_key)
     if old.kind == new.kind == Kind.FLOAT and old.size == 32:

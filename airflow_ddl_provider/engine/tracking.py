@@ -19,7 +19,7 @@ from airflow_ddl_provider.model.archive import find
 from airflow_ddl_provider.model.drift import ChangeKind
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.exclusions import excluded_by, names_when_excluded, suspect_columns
-from airflow_ddl_provider.model.layout import OptionBindings
+from airflow_ddl_provider.model.layout import OptionBindings, Role
 from airflow_ddl_provider.model.options import hidden_columns, is_matched, options_of, trace, with_kept
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.states import Hold, Listing, Severity, State
@@ -144,10 +144,13 @@ class Tracker:
         return {t.id for t in row_filters.suspect_tables(self.subscription, self.described, self.origins, vanished)}
 
     def _move_records(self, subscribed: dict[str, Table]) -> None:
+        # Incremental models read a name. If another table takes it, the marks and times must go on under it.
+        taken = {table.full_name for table in subscribed.values()}
         wanted = {
             name: subscribed[record.seen.id].full_name
             for name, record in self.by_name.items()
             if record.seen and record.seen.id in subscribed
+            if not (name in taken and record.stamp and record.stamp.layout.having(Role.SYNC))
         }
         for old, new in identity.possible_renames(wanted, self.by_name):
             self.by_name[new] = self.by_name.pop(old)

@@ -54,6 +54,8 @@ DOUBLE = Type(Kind.FLOAT, 64)
 AUTO = Type(Kind.OTHER, native="auto")
 """In the options, asks for the type that a new column would get."""
 
+ANY_NUMBER_SIZES = ((38, 9), (38, 20))
+"""The digits and scales that a number with no precision takes, in turn, where a target needs them."""
 MOMENTS = (Kind.DATE, Kind.TIMESTAMP, Kind.TIMESTAMPTZ)
 """The kinds that can hold infinity."""
 DELIMITERS = {"box": ";", "geometry": ":"}

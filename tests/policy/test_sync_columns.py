@@ -274,3 +274,27 @@ def test_the_archives_statements_need_not_mention_our_columns(world, tmp_path):
     assert any(statement.endswith('ADD "c" text') for statement in the_plan(world).statements)
     world.settle()
     assert world.target.rows("t", "id", "_gone") == [(1, False), (2, False), (3, True)]
+
+
+@pytest.mark.parametrize("target_kind", ["postgres"])
+def test_marks_and_times_stay_with_the_name_when_a_prepared_table_is_swapped_in(world):
+    begin(world)
+    world.settle("CREATE TABLE t_new (LIKE t INCLUDING ALL); INSERT INTO t_new VALUES (1, 11, 'backfilled')")
+    world.settle("UPDATE t SET a = 0")
+    last = max(map(moment, times(world).values()))
+    world.change("ALTER TABLE t RENAME TO t_old; ALTER TABLE t_new RENAME TO t")
+    assert world.target.rows("t", "id", "a", "_gone") == [(1, 11, False), (2, 0, True), (3, 30, True)]
+    assert [id_ for id_, time in times(world).items() if moment(time) > last] == [1, 2]
+    world.assert_equal()
+
+
+@pytest.mark.parametrize("target_kind", ["iceberg"])
+def test_a_key_of_any_precision_finds_its_rows_as_text_and_as_a_decimal_again(world):
+    world.subscribe(**on(**ALL))
+    world.change("CREATE TABLE t (id numeric PRIMARY KEY); INSERT INTO t VALUES (0), (1.5), (10), (200)")
+    world.change("DELETE FROM t WHERE id = 200")
+    world.change("ALTER TABLE t ALTER id TYPE text")
+    assert world.target.rows("t", "id", "_gone") == [("0", False), ("1.5", False), ("10", False), ("200", True)]
+    world.change("ALTER TABLE t ALTER id TYPE numeric USING id::numeric")
+    assert [float(id_) for id_, gone in world.target.rows("t", "id", "_gone") if gone] == [200]
+    assert (state(world), len(times(world)), events(world, "kept_aside")) == ("active", 4, [])

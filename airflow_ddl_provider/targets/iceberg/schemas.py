@@ -12,7 +12,7 @@ from pyiceberg.schema import Schema
 
 from airflow_ddl_provider.drivers import literal, quote
 from airflow_ddl_provider.model.layout import SchemaUpdate, Stamp, TableIdentifier, TableLayout, TargetColumn
-from airflow_ddl_provider.model.types import TEXT, Kind, Type
+from airflow_ddl_provider.model.types import ANY_NUMBER_SIZES, TEXT, Kind, Type
 
 DIALECT = "iceberg"
 PREFIX = "ddl_provider."
@@ -70,7 +70,7 @@ def preferred_types(logical: Type) -> list[Type]:
         elements = [*preferred_types(logical.element), map_type(TEXT)]
         return [_list_of(element) for element in dict.fromkeys(elements)]
     if logical.kind == Kind.DECIMAL and logical.size is None:
-        return [type_of(ice.DecimalType(38, scale)) for scale in (9, 20)]
+        return [type_of(ice.DecimalType(*size)) for size in ANY_NUMBER_SIZES]
     return [map_type(logical)]
 
 
