@@ -86,6 +86,39 @@ def test_views_come_back_with_all_that_hangs_on_them(pg, roles):
     assert first(pg, "marts.apex", dbt) == (6,)
 
 
+def test_a_view_comes_back_with_no_right_that_an_event_trigger_gives_to_new_ones(pg, roles):
+    start(pg)
+    as_owner(pg, f"CREATE VIEW closed AS SELECT id, a FROM t; GRANT SELECT (id) ON closed TO {roles[2]}")
+    as_owner(pg, "CREATE VIEW untouched AS SELECT a FROM t")
+    pg.target.sql(f"""
+        CREATE FUNCTION share() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+            EXECUTE (SELECT format('GRANT SELECT ON %s TO {roles[2]}', object_identity)
+                FROM pg_event_trigger_ddl_commands() LIMIT 1);
+        END $$;
+        CREATE EVENT TRIGGER shared ON ddl_command_end WHEN TAG IN ('CREATE VIEW') EXECUTE FUNCTION share()
+    """)
+    before = dump(pg, "public")
+    pg.settle(WIDEN.format(t="t"))
+    assert dump(pg, "public") == [line.replace("a integer", "a bigint") for line in before]
+
+
+def test_we_do_not_run_a_domains_checks_for_another_roles_view(pg, roles):
+    start(pg)
+    view = f"""
+        SET LOCAL ROLE {roles[0]};
+        CREATE OR REPLACE VIEW dbt.v AS
+        SELECT a, {{}}::dbt.positive[] AS p, 1::dbt.positive AS q, '[1,2]'::int4range FROM t
+    """
+    pg.target.sql(f"""
+        CREATE SCHEMA dbt AUTHORIZATION {roles[0]}; CREATE DOMAIN dbt.positive AS int CHECK (VALUE > 0);
+        {view.format("'{1}'")}
+    """)
+    pg.change(WIDEN.format(t="t"))
+    assert "view dbt.v is in the way, and its constant of type dbt.positive[]" in pg.reason("t")
+    pg.target.sql(view.format("ARRAY[1]"))
+    pg.settle()
+
+
 #: The view's query, the source's migrations in one cycle each, and the view's first row afterwards.
 HISTORIES = [
     ("SELECT id, a FROM {t}", [SWAP], (1, 99)),

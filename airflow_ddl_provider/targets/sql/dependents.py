@@ -16,19 +16,19 @@ Readers = Callable[[TargetColumn, TargetColumn], Iterable[str]]
 Renamed = Mapping[str, Any]
 """By each name that a column has had: the column's id, and what read it under that name."""
 
-_REMEDY = "Drop that in the target, let one cycle run, and create it again."
+REMEDY = "Drop that in the target, let one cycle run, and create it again."
 
 
 def in_the_way(identifier: TableIdentifier, change: str, dependents: Iterable[str]) -> TableError:
     return TableError(
         f"The target table {identifier} cannot {change} while this "
         f"depends on it: {', '.join(sorted(set(dependents)))}.",
-        _REMEDY,
+        REMEDY,
     )
 
 
 def stale(change: str, readers: Iterable[str], old: str) -> TableError:
-    return TableError(f"{change}, but {', '.join(sorted(readers))} would go on reading the old {old}.", _REMEDY)
+    return TableError(f"{change}, but {', '.join(sorted(readers))} would go on reading the old {old}.", REMEDY)
 
 
 def require_no_stale_reader(

@@ -63,16 +63,17 @@ def grant_statements(relation: str, grants: Iterable[Grant]) -> Iterator[str]:
 
 
 def regrant_statements(
-    relation: str, owner: str, grants: Sequence[Grant], defaults: Sequence[Grant], us: str
+    connection: Connection, relation: str, owner: str, grants: Sequence[Grant], present: Sequence[Grant]
 ) -> Iterator[str]:
-    """Yields the statements that leave a new relation with exactly these rights, each from its own grantor."""
+    """Yields the statements that replace a relation's present rights with these, each from its own grantor."""
+    [(us,)] = connection.execute("SELECT quote_ident(current_user)")
     role = us
     for grantor in dict.fromkeys([owner, *(grant.grantor for grant in grants)]):
         if grantor != role:
             yield f"SET LOCAL ROLE {(role := grantor)}"
         if grantor == owner:
-            holders = dict.fromkeys([owner, *(grant.grantee for grant in defaults)])
-            yield f"REVOKE ALL ON {relation} FROM {', '.join(holders)}"
+            holders = dict.fromkeys([owner, *(grant.grantee for grant in present)])
+            yield f"REVOKE ALL ON {relation} FROM {', '.join(holders)} CASCADE"
         yield from grant_statements(relation, (grant for grant in grants if grant.grantor == grantor))
     if role != us:
         yield f"SET LOCAL ROLE {us}"

@@ -17,13 +17,13 @@ from airflow_ddl_provider.model.errors import TableError, TransientError
 from airflow_ddl_provider.model.layout import TableIdentifier, TableLayout
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.targets.sql import postgres_ddl, postgres_grants, postgres_views
+from airflow_ddl_provider.targets.sql.dependents import REMEDY
 from airflow_ddl_provider.targets.sql.dialect import name_of, names
 from airflow_ddl_provider.targets.sql.postgres_views import Definition, View
 
 LOCK_SECONDS = 1.0
 """How long we wait for all the locks together. Readers of what we have locked so far wait meanwhile."""
 _ROUNDS = 4
-_REMEDY = "Drop that in the target, let one cycle run, and create it again."
 _ROW_TYPE_USERS = """
 SELECT FROM pg_class c JOIN pg_depend ON (refclassid, refobjid) = ('pg_type'::regclass, c.reltype) AND deptype = 'n'
 WHERE c.oid = %s::regclass
@@ -56,7 +56,7 @@ class ViewRebuild:
         """The views that are to read `successor` itself."""
         return [view for view in self.views if view.oid in self.column_names]
 
-    def refusal(self, cause: str, remedy: str = _REMEDY) -> TableError:
+    def refusal(self, cause: str, remedy: str = REMEDY) -> TableError:
         return TableError(f"The target table {self.successor} cannot {self.change}: {cause}.", remedy)
 
     def require_possible(self) -> None:
@@ -166,7 +166,15 @@ class ViewRebuild:
         for view in self.views:
             with self._naming(view):
                 self._execute("; ".join(self.definitions[view.oid].finish))
+                self._correct_grants(view)
             self._require_as_before(view)
+
+    def _correct_grants(self, view: View) -> None:
+        """Takes back the rights that an event trigger has given on the new view."""
+        before, now = self.definitions[view.oid].grants, postgres_grants.grants_on(self.connection, view.quoted)
+        if set(now) - set(before):
+            for statement in postgres_grants.regrant_statements(self.connection, view.quoted, view.owner, before, now):
+                self._execute(statement)
 
     def _require_as_before(self, view: View) -> None:
         before = self.definitions[view.oid]
@@ -176,9 +184,9 @@ class ViewRebuild:
         for cast in postgres_views.casts(self.connection, view):
             if cast.lossy and cast.target in chosen and (cast.source, cast.target) not in known:
                 raise self.refusal(f"{view.description} would cut {cast.source} values down to {cast.target}")
-        if lost := set(before.grants) - set(postgres_grants.grants_on(self.connection, view.quoted)):
-            grantees = ", ".join(sorted({grant.grantee for grant in lost}))
-            raise self.refusal(f"{view.description} would lose rights that were passed on to {grantees}")
+        if changed := set(before.grants) ^ set(postgres_grants.grants_on(self.connection, view.quoted)):
+            grantees = ", ".join(sorted({grant.grantee for grant in changed}))
+            raise self.refusal(f"{view.description} would not come back with the same rights for {grantees}")
 
     @contextmanager
     def _naming(self, view: View) -> Iterator[None]:

@@ -44,11 +44,21 @@ JOIN pg_namespace n ON n.oid = v.relnamespace JOIN pg_rewrite r ON (r.ev_class, 
     LATERAL (SELECT {_TREE_DIGEST}, obj_description(r.oid, 'pg_rewrite')) tree (digest, note)
 ORDER BY nspname, v.relname
 """
-_OBSTACLES = """
+# Reading a constant such as '{1}'::a_domain[] runs the domain's checks, with the rights of whoever creates the view.
+_OBSTACLES = r"""
 SELECT v.oid, reason FROM pg_class v JOIN pg_type t ON t.oid = v.reltype, LATERAL (
     SELECT 'we never empty or refresh a materialized view' WHERE relkind = 'm'
     UNION SELECT 'it is temporary' WHERE relpersistence = 't'
     UNION SELECT 'it has a security label' FROM pg_seclabel WHERE (classoid, objoid) = ('pg_class'::regclass, v.oid)
+    UNION SELECT format('its constant of type %%s could run code as us. Write it with ARRAY or ROW', c.oid::regtype)
+        FROM (
+            SELECT concat(ev_action, ev_qual) FROM pg_rewrite WHERE ev_class = v.oid
+            UNION ALL SELECT adbin::text FROM pg_attrdef WHERE adrelid = v.oid
+            UNION ALL SELECT tgqual::text FROM pg_trigger WHERE tgrelid = v.oid
+        ) trees (tree), regexp_matches(tree, ':consttype (\d+) [^{}]*?:constisnull false', 'g') found
+        JOIN pg_type c ON c.oid = found[1]::oid JOIN pg_type e ON e.oid IN (c.oid, c.typelem)
+        WHERE e.typtype NOT IN ('b', 'e') AND e.typnamespace <> 'pg_catalog'::regnamespace
+            AND pg_get_userbyid(relowner) <> current_user
     UNION SELECT 'it belongs to ' || pg_describe_object(refclassid, refobjid, 0) FROM pg_depend
         WHERE (classid, objid, deptype) = ('pg_class'::regclass, v.oid, 'e')
     UNION SELECT pg_describe_object(classid, objid, objsubid) || ' depends on it' FROM pg_depend
@@ -202,7 +212,7 @@ def definition(connection: Connection, view: View) -> Definition:
     grants = postgres_grants.grants_on(connection, view.quoted)
     defaults = postgres_grants.default_grants(connection, view.schema)
     if has_acl or defaults or any(grant.column for grant in grants):
-        finish += postgres_grants.regrant_statements(view.quoted, view.owner, grants, defaults, us)
+        finish += postgres_grants.regrant_statements(connection, view.quoted, view.owner, grants, defaults)
     return Definition(create, finish, grants, casts(connection, view))
 
 
