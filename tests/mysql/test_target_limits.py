@@ -180,3 +180,22 @@ def test_a_generated_column_is_not_left_reading_a_column_that_was_swapped_out(wo
     sync(world)
     world.target.sql(generate)
     assert world.target.sql("SELECT g FROM public.t") == [(100,)]
+
+
+def test_an_integer_outside_an_unsigned_or_narrow_column_meets_the_policy(world):
+    world.target.sql("""
+        CREATE DATABASE public;
+        CREATE TABLE public.t (id int PRIMARY KEY, u bigint unsigned, t tinyint, m mediumint, d decimal(5) unsigned)
+    """)
+    world.subscribe(existing="use")
+    world.change("""
+        CREATE TABLE t (id int PRIMARY KEY, u numeric(21), t int, m int, d int);
+        INSERT INTO t VALUES (1, 0, -128, -8388608, 0), (2, 18446744073709551615, 127, 8388607, 99999)
+    """)
+    fitting = [(1, "0", -128, -(2**23), "0"), (2, str(2**64 - 1), 127, 2**23 - 1, "99999")]
+    assert world.target.rows("t") == fitting
+    world.change("INSERT INTO t VALUES (3, -1, -129, -8388609, -1), (4, 18446744073709551616, 128, 8388608, 100000)")
+    assert "column u" in world.reason("t") and "does not fit" in world.reason("t")
+    world.subscribe(existing="use", policy=Policy(unfit="null"))
+    world.sync()
+    assert world.target.rows("t") == [*fitting, (3, None, None, None, None), (4, None, None, None, None)]
