@@ -1,10 +1,12 @@
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 from alembic.ddl.impl import DefaultImpl
 from sqlalchemy.dialects import mssql, oracle
 
-from airflow_ddl_provider import targets
+from airflow_ddl_provider import TableOptions, targets
+from airflow_ddl_provider.hooks.connections import endpoint
 from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.types import INT32, INT64, TEXT, Kind, Type
 from airflow_ddl_provider.targets.sql.generic.statements import MARK, Statements
@@ -227,3 +229,32 @@ def test_a_view_that_looks_its_columns_up_by_name_reads_the_one_that_was_swapped
     world.target.sql("CREATE VIEW v AS SELECT b FROM public.t")
     settle(world, "ALTER TABLE t DROP b; ALTER TABLE t RENAME c TO b")
     assert world.target.sql("FROM v") == [(3,)]
+
+
+@pytest.mark.parametrize("target", ["duckdb", "db2_stand_in", "postgres"])
+def test_rows_are_restored_around_a_generated_column(make_world, monkeypatch, target):
+    monkeypatch.delitem(targets._BY_CONN_TYPE, "postgres")
+    world = make_world(source="postgres", target=target)
+    # DuckDB cannot add such a column to a table.
+    first = "CREATE SCHEMA public" if target == "duckdb" else f"SET LOCAL ROLE {world.target.role}"
+    world.target.sql(f"""
+        {first};
+        CREATE TABLE public.t (
+            id int NOT NULL PRIMARY KEY, "at" timestamp, gone timestamp,
+            "it's twice" int GENERATED ALWAYS AS (id * 2) {"" if target == "duckdb" else "STORED"}
+        )
+    """)
+    world.subscribe(existing="use", overrides={"*": TableOptions(deleted_at="gone")})
+    world.change("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1), (2)")
+    world.change("DELETE FROM t WHERE id = 2")
+    world.subscribe(existing="use", overrides={"*": TableOptions(deleted_at="at")})
+    world.sync()
+    assert world.states() == {"public.t": "active"}, world.reason("t")
+    assert world.target.sql("""SELECT "it's twice" FROM public.t WHERE "at" IS NOT NULL""") == [(4,)]
+
+
+def test_a_stamp_is_found_whatever_the_letter_case_of_its_tables_name(reflected):
+    settle(reflected, 'CREATE TABLE "Orders" (id int PRIMARY KEY)')
+    with closing(targets.open_target(endpoint(reflected.hook.subscription.target_conn_id))) as target:
+        found = [*target.stamped("main"), target.inspect(TableIdentifier("main", "ORDERS"))]
+    assert [table and table.stamp.layout.identifier.name for table in found] == ["Orders", "Orders"]

@@ -245,10 +245,10 @@ def test_a_slot_that_someone_else_is_reading_is_waited_for(world):
 def test_rows_may_trade_the_values_of_a_unique_index_in_the_target(world):
     world.sql("CREATE TABLE t (id int PRIMARY KEY, v int, old text); INSERT INTO t VALUES (1, 1, 'a'), (2, 2, 'b')")
     world.sync()
-    world.target.sql("CREATE UNIQUE INDEX ON t (v)")
+    world.target.sql("CREATE UNIQUE INDEX ON t (v); ALTER TABLE t ADD tens int GENERATED ALWAYS AS (v * 10) STORED")
     world.sql("ALTER TABLE t DROP old; UPDATE t SET v = 3 - v; INSERT INTO t VALUES (3, 3)")
     world.sync()
-    assert world.target.rows("t") == [(1, 2, "a"), (2, 1, "b"), (3, 3, None)]
+    assert world.target.rows("t") == [(1, 2, "a", 20), (2, 1, "b", 10), (3, 3, None, 30)]
 
 
 @one_target

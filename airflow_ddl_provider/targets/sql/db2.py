@@ -157,6 +157,8 @@ def _command(command: str) -> str:
 
 _PRIVILEGES = ("SELECT", "INSERT", "UPDATE", "DELETE", "ALTER", "INDEX", "REFERENCES")
 _AUTHORITIES = "SELECTAUTH, INSERTAUTH, UPDATEAUTH, DELETEAUTH, ALTERAUTH, INDEXAUTH"
+_ALWAYS = "('A', 'E', 'I', 'Q', 'R', 'X', 'a', 'b', 'c', 'd')"
+"""The codes of z/OS and IBM i for the kinds of GENERATED ALWAYS, such as I for an identity."""
 _GRANTEES = {"U": "USER ", "G": "GROUP ", "R": "ROLE ", "L": "ROLE "}
 
 
@@ -174,6 +176,8 @@ class _Queries:
     """The names of checks and foreign keys."""
     defaults: str
     """The names of the columns that have a default, or are generated."""
+    generated: str
+    """The names of the columns that are GENERATED ALWAYS."""
 
 
 _QUERIES = {
@@ -191,6 +195,7 @@ _QUERIES = {
         # Y is the default NULL of a nullable column.
         """SELECT C.NAME FROM SYSIBM.SYSCOLUMNS C WHERE C.TBCREATOR = ? AND C.TBNAME = ? AND C.HIDDEN = 'N'
         AND C.DEFAULT NOT IN ('N', ' ') AND NOT (C.DEFAULT = 'Y' AND C.NULLS = 'Y')""",
+        f"SELECT C.NAME FROM SYSIBM.SYSCOLUMNS C WHERE C.TBCREATOR = ? AND C.TBNAME = ? AND C.DEFAULT IN {_ALWAYS}",
     ),
     db2.LUW: _Queries(
         """SELECT I.INDSCHEMA, I.INDNAME, CASE WHEN I.UNIQUERULE = 'D' THEN 0 ELSE 1 END, K.COLNAME, K.COLORDER
@@ -203,6 +208,7 @@ _QUERIES = {
         "SELECT CONSTNAME FROM SYSCAT.TABCONST WHERE TABSCHEMA = ? AND TABNAME = ? AND TYPE IN ('F', 'K')",
         """SELECT C.COLNAME FROM SYSCAT.COLUMNS C WHERE C.TABSCHEMA = ? AND C.TABNAME = ?
         AND (C.DEFAULT IS NOT NULL OR C.GENERATED <> ' ')""",
+        "SELECT C.COLNAME FROM SYSCAT.COLUMNS C WHERE C.TABSCHEMA = ? AND C.TABNAME = ? AND C.GENERATED = 'A'",
     ),
     db2.IBM_I: _Queries(
         """SELECT I.INDEX_SCHEMA, I.INDEX_NAME, CASE WHEN I.IS_UNIQUE IN ('U', 'V') THEN 1 ELSE 0 END, K.COLUMN_NAME,
@@ -222,6 +228,8 @@ _QUERIES = {
         AND CONSTRAINT_TYPE <> 'PRIMARY KEY'""",
         """SELECT COLUMN_NAME FROM QSYS2.SYSCOLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?
         AND (HAS_DEFAULT NOT IN ('N', 'Y') OR COLUMN_DEFAULT <> 'NULL')""",
+        f"""SELECT COLUMN_NAME FROM QSYS2.SYSCOLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?
+        AND HAS_DEFAULT IN {_ALWAYS}""",
     ),
 }
 
@@ -251,6 +259,9 @@ class Db2DependentObjects(DependentObjects):
             *(f"constraint {name}" for name in ask(self.queries.constraints)),
             *(f"the default of {name}" for name in defaults),
         ]
+
+    def generated(self, identifier: TableIdentifier) -> list[str]:
+        return [name for (name,) in self.catalog.query(self.queries.generated, identifier.schema, identifier.name)]
 
     def views(self, identifier: TableIdentifier) -> list[tuple[str, str]]:
         # Db2 refuses to rename a column that a view reads.

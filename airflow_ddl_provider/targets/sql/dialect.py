@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -171,6 +171,10 @@ class Dialect(Target):
 
     def keep_private(self, identifier: TableIdentifier) -> None:
         """Takes from a new table of our own the rights that the database gives by default."""
+
+    def generated(self, identifier: TableIdentifier) -> Collection[str]:
+        """Returns the names of the columns that the database fills, and that no statement may write."""
+        return ()
 
     def readers(self, identifier: TableIdentifier, column: str) -> list[str]:
         """Returns the views and the like that would follow this column to a new name, each as "view report"."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
@@ -153,6 +153,12 @@ class DuckdbTarget(GenericTarget):
             return []
         held = {name.lower(): type_ for name, type_, *_ in self.query(f"DESCRIBE {self.table_name(identifier)}")}
         return [column for column in columns if held.get(column.name.lower()) not in (None, self._exact(column))]
+
+    def generated(self, identifier: TableIdentifier) -> Collection[str]:
+        # The catalog gives a generated column's expression as its default. DESCRIBE gives only real defaults.
+        plain = {row[0] for row in self.query(f"DESCRIBE {self.table_name(identifier)}") if row[4] is not None}
+        columns = sa.inspect(self.connection).get_columns(identifier.name, identifier.schema)
+        return {column["name"] for column in columns if column["default"] is not None} - plain
 
     def execute(self, statement: str) -> int:
         result = self.connection.exec_driver_sql(statement)

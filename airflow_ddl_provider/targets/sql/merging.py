@@ -14,7 +14,7 @@ import pyarrow as pa
 from airflow_ddl_provider.drivers import quote
 from airflow_ddl_provider.drivers.generic import moment
 from airflow_ddl_provider.model.errors import TableError
-from airflow_ddl_provider.model.layout import TableIdentifier, TableLayout, TargetColumn
+from airflow_ddl_provider.model.layout import Role, TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.model.types import TEXT
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, unmatched, with_comparison_key
@@ -115,7 +115,8 @@ class Merger(ABC, Generic[Rows]):
 
     def stored_columns(self) -> Sequence[TargetColumn]:
         """Returns the columns that the database does not generate."""
-        return self.layout.columns
+        generated = self.dialect.generated(self.layout.identifier) if self.layout.having(Role.USER) else ()
+        return [column for column in self.layout.columns if column.name not in generated]
 
     def _tests(self, prefix: str, text: str) -> list[str]:
         """Returns for each delete column a test that it says "t", deleted, or "f", live. No test is ever NULL."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -58,10 +58,6 @@ class MysqlMerger(SqlMerger):
     def update_from(self, rows: str, expressions: Mapping[str, str], condition: str) -> int:
         settings = assignments(expressions, "t.")
         return self.dialect.execute(f"UPDATE {self.table} t, {rows} r SET {settings} WHERE {condition}")
-
-    def stored_columns(self) -> Sequence[TargetColumn]:
-        generated = generated_columns(self.dialect.session, self.layout.identifier)
-        return [column for column in self.layout.columns if column.name not in generated]
 
     def match(self, operation: Replace) -> Written:
         """Matches the rows, and puts back the equal ones that deleting a surplus row took along."""
@@ -283,6 +279,9 @@ class MysqlTarget(MysqlRules, SqlTarget):
             backup_table = replace(schema_update.after.identifier, name=schema_update.backup_table)
             steps[0] = replace(steps[0], kind="prepare", table=backup_table)
         return steps
+
+    def generated(self, identifier: TableIdentifier) -> Collection[str]:
+        return generated_columns(self.session, identifier)
 
     def readers(self, identifier: TableIdentifier, column: str) -> list[str]:
         """Returns the generated columns that read a column. In MariaDB they follow a rename, and views do not."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -31,7 +31,7 @@ from airflow_ddl_provider.targets.sql.dialect import (
 )
 from airflow_ddl_provider.targets.sql.postgres_ddl import PostgresRules
 from airflow_ddl_provider.targets.sql.postgres_encoding import ServerEncoding
-from airflow_ddl_provider.targets.sql.postgres_merging import PostgresMerger
+from airflow_ddl_provider.targets.sql.postgres_merging import PostgresMerger, columns_where
 from airflow_ddl_provider.targets.sql.postgres_view_history import ViewHistory
 from airflow_ddl_provider.targets.sql.stamps import STAMPS
 from airflow_ddl_provider.targets.sql.target import SqlTarget
@@ -250,6 +250,9 @@ class PostgresTarget(PostgresRules, SqlTarget):
         origin = schema_update.before.identifier if schema_update.before else None
         with self.reading(schema_update.after.identifier):
             return self.name_history(schema_update, origin).preview()
+
+    def generated(self, identifier: TableIdentifier) -> Collection[str]:
+        return columns_where(self, name_of(identifier), "attgenerated <> '' OR attidentity = 'a'")
 
     def readers(self, identifier: TableIdentifier, column: str) -> list[str]:
         return postgres_dependents.readers(postgres_dependents.dependents(self.connection, identifier), column)

@@ -9,17 +9,17 @@ import psycopg
 from airflow_ddl_provider.drivers import literal, quote
 from airflow_ddl_provider.model.layout import TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
+from airflow_ddl_provider.targets.sql.dialect import Dialect
 from airflow_ddl_provider.targets.sql.merging import SqlMerger, Values, assignments
 
 
-class PostgresMerger(SqlMerger):
-    def stored_columns(self) -> Sequence[TargetColumn]:
-        generated = self.dialect.query(
-            f"SELECT attname FROM pg_attribute WHERE attrelid = {literal(self.table)}::regclass "
-            "AND (attgenerated <> '' OR attidentity = 'a')"
-        )
-        return [column for column in self.layout.columns if (column.name,) not in generated]
+def columns_where(dialect: Dialect, table: str, condition: str) -> list[str]:
+    """Returns the names of the table's columns whose row in pg_attribute meets the condition."""
+    query = f"SELECT attname FROM pg_attribute WHERE attrelid = {literal(table)}::regclass AND ({condition})"
+    return [name for (name,) in dialect.query(query)]
 
+
+class PostgresMerger(SqlMerger):
     def upsert(self, rows: str, columns: Sequence[TargetColumn], values: Values) -> int:
         [(version,)] = self.dialect.query("SELECT current_setting('server_version_num')::int")
         self.dialect.execute("SAVEPOINT upsert")
@@ -42,8 +42,10 @@ class PostgresMerger(SqlMerger):
 
     def _reinsert(self, rows: str, columns: Sequence[TargetColumn], values: Values) -> int:
         """Updates rows by deleting and inserting them. One by one, rows that trade unique values would collide."""
-        moved = self.dialect.temporary(f"{OWN_PREFIX}moved", self.layout.columns)
-        kept = {quote(column.name): f"t.{quote(column.name)}" for column in self.layout.columns}
+        computed = columns_where(self.dialect, self.table, "attgenerated <> ''")
+        stored = [column for column in self.layout.columns if column.name not in computed]
+        moved = self.dialect.temporary(f"{OWN_PREFIX}moved", stored)
+        kept = {quote(column.name): f"t.{quote(column.name)}" for column in stored}
         typed = {quote(c.name): f"CAST({literal(text)} AS {c.type})" for c, text in values.items()}
         expressions = kept | self.expressions(columns, {}) | typed
         updated = self.dialect.execute(

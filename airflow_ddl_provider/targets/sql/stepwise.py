@@ -108,6 +108,8 @@ class Stepwise:
                 raise TransientError(
                     f"A change to the target table {identifier} is half done.", "The next cycle finishes it."
                 )
+            # The caller may have spelled the name in another letter case.
+            self.identifier = row.identifier
             with target.exclusive(identifier):
                 target.prepare_schema(identifier)
                 if (row := self._finish()) and _CARRIED in row.marks:

@@ -24,6 +24,7 @@ FROM stand_in.tables t JOIN pg_class c USING (oid) JOIN pg_namespace n ON n.oid 
 CREATE VIEW stand_in.columns AS
 SELECT r.oid, r.owner, r.name AS table_name, attname::text AS name, b.created,
     (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE (adrelid, adnum) = (r.oid, a.attnum)) AS fallback,
+    a.attgenerated <> '' AS is_generated,
     (rank() OVER (PARTITION BY r.oid ORDER BY a.attnum))::int AS number,
     CASE WHEN attnotnull THEN 'N' ELSE 'Y' END AS nulls, col_description(r.oid, a.attnum) AS remarks,
     (SELECT array_position(conkey, a.attnum) FROM pg_constraint WHERE conrelid = r.oid AND contype = 'p') AS keyseq,

@@ -72,7 +72,8 @@ SELECT name, table_name AS tbname, owner AS tbcreator, number AS colno,
     rpad(CASE WHEN distinct_id IS NULL THEN short ELSE 'DISTINCT' END, 8) AS coltype, length, db2_scale AS scale, nulls,
     coalesce(remarks, '') AS remarks, coalesce(keyseq, 0) AS keyseq, CASE WHEN bits THEN 'B' ELSE ' ' END AS foreignkey,
     coalesce(lob_length, CASE type WHEN 'rowid' THEN 40 ELSE 0 END) AS length2, coalesce(distinct_id, 0) AS datatypeid,
-    created AS createdts, CASE WHEN fallback IS NOT NULL THEN '1' WHEN nulls = 'Y' THEN 'Y' ELSE 'N' END AS default,
+    created AS createdts,
+    CASE WHEN is_generated THEN 'I' WHEN fallback IS NOT NULL THEN '1' WHEN nulls = 'Y' THEN 'Y' ELSE 'N' END AS default,
     CASE WHEN name NOT LIKE 'DB2_GENERATED_%' THEN 'N' WHEN type = 'rowid' THEN 'R' ELSE 'P' END AS hidden
 FROM stand_in.db2_columns;
 CREATE VIEW sysibm.sysdatatypes AS
@@ -104,7 +105,7 @@ SELECT owner AS tabschema, table_name AS tabname, name AS colname, number - 1 AS
     CASE WHEN distinct_id IS NULL THEN coalesce(lob_length, length) ELSE 0 END AS length,
     CASE WHEN distinct_id IS NULL THEN db2_scale ELSE 0 END AS scale, nulls,
     CASE WHEN type IN ('bpchar', 'varchar', 'clob', 'dbclob') THEN 1208 ELSE 0 END AS codepage, keyseq, remarks,
-    fallback AS default, ' ' AS generated
+    fallback AS default, CASE WHEN is_generated THEN 'A' ELSE ' ' END AS generated
 FROM stand_in.db2_columns;
 CREATE VIEW syscat.datatypes AS
 SELECT DISTINCT 'public' AS typeschema, distinct_name AS typename, long AS sourcename, 'T' AS metatype,
@@ -139,7 +140,8 @@ SELECT name AS column_name, table_name, owner AS table_schema, number AS ordinal
     CASE WHEN type = 'numeric' OR type LIKE 'int_' THEN db2_scale END AS numeric_scale,
     CASE WHEN short = 'TIMESTMP' THEN db2_scale END AS datetime_precision, nulls AS is_nullable, remarks AS long_comment,
     CASE WHEN bits THEN 65535 WHEN type LIKE '%char' THEN 37 END AS ccsid,
-    CASE WHEN fallback IS NOT NULL OR nulls = 'Y' THEN 'Y' ELSE 'N' END AS has_default, fallback AS column_default,
+    CASE WHEN is_generated THEN 'I' WHEN fallback IS NOT NULL OR nulls = 'Y' THEN 'Y' ELSE 'N' END AS has_default,
+    fallback AS column_default,
     CASE WHEN distinct_id IS NOT NULL THEN 'public' END AS user_defined_type_schema, distinct_name AS user_defined_type_name
 FROM stand_in.db2_columns;
 CREATE VIEW qsys2.systypes AS

@@ -173,6 +173,14 @@ class DependentObjects:
                 found += [f"the default of {name}"] * concerned(name)
         return found
 
+    def generated(self, identifier: TableIdentifier) -> list[str]:
+        """Returns the names of the columns that no statement may write. It may be called after a write."""
+        return [
+            column["name"]
+            for column in self._reflected("columns", identifier)
+            if "computed" in column or ("identity" in column and column["identity"].get("always", True))
+        ]
+
     def views(self, identifier: TableIdentifier) -> list[tuple[str, str]]:
         """Returns each normalized column name with each view that is bound to it, where the catalog tells."""
         return [

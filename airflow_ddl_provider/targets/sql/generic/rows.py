@@ -159,7 +159,7 @@ class RowMerger(Merger[Spool]):
 
     def _remove_by_values(self, surplus: Spool) -> None:
         """Deletes rows by their values, and puts back the equal ones that went along, with all their columns."""
-        every, replicated = self.layout.columns, self.layout.replicated
+        every, replicated = self.stored_columns(), self.layout.replicated
         staying = unmatched_rows(self.read(every), surplus, replicated)[0]
         by = [column for column in replicated if self.types.compares(column.type)]
         if not (by and staying.rows) or surplus.rows * len(by) > MARKERS_PER_QUERY * SCANS_AT_MOST:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -179,6 +179,9 @@ class GenericTarget(SqlTarget):
     def exists(self, identifier: TableIdentifier) -> bool:
         return sa.inspect(self.connection).has_table(identifier.name, identifier.schema or None)
 
+    def generated(self, identifier: TableIdentifier) -> Collection[str]:
+        return self.dependent_objects.generated(identifier)
+
     def disturbance(self, stamped: dict[str, Any], marks: dict[str, Any]) -> str | bool:
         return stamped.get("identity") not in (None, marks["identity"])
 
@@ -187,8 +190,9 @@ class GenericTarget(SqlTarget):
 
         Dialects spell a type in one way when they create it, and in another when they reflect it.
         """
-        found = super().with_stamp(identifier)
-        if found is None or found.stamp is None or (row := self.stamp_row(identifier)) is None:
+        row = self.stamp_row(identifier)
+        found = super().with_stamp(row.identifier if row and self.exists(row.identifier) else identifier)
+        if found is None or found.stamp is None or row is None:
             return found
         ours = {self.normalize_identifier(column.name): column for column in found.stamp.layout.columns}
 
@@ -316,7 +320,10 @@ class GenericTarget(SqlTarget):
         return first_release.converted(self, self.dependent_objects, identifier, *old) if old else None
 
     def stamp_row(self, identifier: TableIdentifier) -> StoredStamp | None:
-        return super().stamp_row(identifier) or self._old_row(identifier)
+        """Returns the row, with the table's name as it was written. The row's own name is normalized."""
+        if (row := super().stamp_row(identifier)) is None:
+            return self._old_row(identifier)
+        return replace(row, identifier=replace(identifier, name=row.marks.get("name", identifier.name)))
 
     def stamp_names(self, schema: str) -> list[str]:
         return [*super().stamp_names(schema), *first_release.old_rows(self, schema)]
@@ -329,6 +336,7 @@ class GenericTarget(SqlTarget):
     def put_stamp(self, identifier: TableIdentifier, token: str, stamp: str, marks: dict[str, Any]) -> None:
         layout = self._stamps_layout(self.stamps_of(identifier.schema))
         table = RowMerger(self, self.connection, self.types, layout)
+        marks = marks | {"name": identifier.name}
         texts = (self.normalize_identifier(identifier.name), token, stamp, json.dumps(marks))
         table.delete(self.stamp_condition(identifier))
         try:
