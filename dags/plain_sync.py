@@ -9,7 +9,7 @@ shop = Subscription(
     tables=["public.*"],
     exclude=["public.tmp_*"],
     target_schema="shop",
-    overrides={"public.users": TableOptions(exclude_columns=["password_hash"])},
+    overrides={"*": TableOptions(exclude_columns=["*password*", "*secret*", "*token*"])},
 )
 
 build_dags(shop, schedule="*/5 * * * *")

@@ -44,7 +44,8 @@ def test_the_examples_are_found_with_no_connection_and_no_driver():
     found = parse(ROOT / "dags")
     assert found["errors"] == {} and found["connections"] == []
     kinds = ("sync", "reload", "review", "upkeep")
-    built = {f"{name}_{dag}" for name in ("shop", "billing", "analytics") for dag in kinds} | {"analytics_dbt"}
+    built = {f"{name}_{dag}" for name in ("shop", "billing", "analytics", "careful") for dag in kinds}
+    built |= {"analytics_dbt", "careful_erase"}
     assert set(found["dags"]) == built | {"gate_sync", "gate_reload", "gate_upkeep", "sales_sync", "sales_report"}
     assert "airflow_ddl_provider" in found["imported"]
     assert not {"pyarrow", "pyiceberg", "psycopg", "psycopg2", "MySQLdb", "ibm_db"} & set(found["imported"])

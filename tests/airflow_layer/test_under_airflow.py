@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 
 from airflow_ddl_provider import Policy, TableOptions
 from tests.support.airflow_server import wait_for
+from tests.support.hashes import KEY, hashed
 from tests.support.iceberg import IcebergTarget
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("airflow_layer")]
@@ -409,7 +410,10 @@ def test_every_example_runs(airflow, pg, tmp_path):
     airflow.add_connection("shop_db", pg.source.connection)
     airflow.add_connection("lake", pg.target.connection)
     examples = {"plain_sync": "shop", "approval": "billing", "data_gate_cycle": "gate", "downstream": "sales"}
-    examples["dbt_build"] = "analytics"
+    examples |= {"dbt_build": "analytics", "careful": "careful"}
+    pg.sql("CREATE TABLE customers (id int PRIMARY KEY, email text, opted_out bool)")
+    pg.sql("INSERT INTO customers VALUES (1, 'a@x', false), (2, 'b@x', true), (3, 'c@x', false)")
+    airflow.add_connection("pepper", {"conn_type": "generic", "password": KEY})
     assert {path.stem for path in EXAMPLES.glob("*.py")} == set(examples)
     for name in examples:
         # The clock must not start runs of its own in between.
@@ -418,7 +422,7 @@ def test_every_example_runs(airflow, pg, tmp_path):
     airflow.wait_for_dags(*(f"{name}_sync" for name in examples.values()))
     airflow.pause("sales_report", False)
     airflow.pause("analytics_dbt", False)
-    for name in ("shop", "billing", "gate", "analytics"):
+    for name in ("shop", "billing", "gate", "analytics", "careful"):
         green(first_run(airflow, f"{name}_upkeep"))
 
     runs = {name: airflow.trigger(f"{name}_sync") for name in examples.values()}
@@ -427,6 +431,10 @@ def test_every_example_runs(airflow, pg, tmp_path):
         copy = warehouse.rows("raw_shop.orders") if name == "analytics" else pg.target.rows(f"{name}.orders")
         assert [row[:2] for row in copy] == [(1, "one")]
     assert columns(pg, "shop.users") == ["id"] and "shop.tmp_import" not in pg.target.tables()
+    assert pg.target.rows("careful.customers", "email") == sorted([(hashed("a@x"),), (hashed("c@x"),)])
+    pg.sql("DELETE FROM customers WHERE id = 3")
+    green(airflow.trigger("careful_erase", {"ids": [3]}))
+    assert pg.target.rows("careful.customers", "id") == [(1,)] and columns(pg, "careful.users") == ["id"]
     assert "For the team: public.payments: Now active" in runs["billing"].log("apply_ddl")
 
     report = first_run(airflow, "sales_report")

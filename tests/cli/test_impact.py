@@ -14,6 +14,7 @@ from airflow_ddl_provider import Policy, TableOptions
 from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.hooks.scratch_guard import address_of
 from airflow_ddl_provider.ledger.tables import HEAD
+from tests.support.hashes import use_key
 from tests.support.mysql import MysqlDatabase
 from tests.support.postgres import PostgresDatabase
 from tests.support.servers import Servers
@@ -454,3 +455,15 @@ def test_it_tells_which_columns_and_tables_would_wait_for_review(cli, make_world
     assert impact("ALTER TABLE t ADD ssn text") == (0, {"t": ("none", ["ssn"])})
     world.sync()
     assert impact("CREATE TABLE kyc (passport text)") == (1, {"kyc": ("await_approval", [])})
+
+
+def test_hashed_columns_are_foretold_without_the_key(make_world, scratch, migration, cli, monkeypatch):
+    world, schema = make_world(target="sqlite"), "CREATE TABLE t (id int PRIMARY KEY, email text)"
+    use_key(monkeypatch)
+    world.subscribe(hash_key_conn_id="pepper", overrides={"*": TableOptions(hash_columns=["*email*"])})
+    world.change(schema)
+    monkeypatch.delenv("AIRFLOW_CONN_PEPPER")
+    scratch(PostgresDatabase, schema)
+    file = migration("ALTER TABLE t RENAME email TO login; ALTER TABLE t ADD email2 text DEFAULT 'hush'")
+    outcome = cli("impact", world.name, "--scratch", "scratch", "--sql", file, "--json")
+    assert actions(by_table(outcome)) == {"t": "alter"} and "hush" not in str(outcome.data)

@@ -4,7 +4,9 @@ import pytest
 
 from airflow_ddl_provider import TableOptions
 from airflow_ddl_provider.model.errors import SetupError
+from tests.support import leaks
 from tests.support.extra_databases import settle
+from tests.support.hashes import hashed, use_key
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, v varchar(4)); INSERT INTO t VALUES (1, 'a'), (2, 'b')"
 REGISTER = '"ASN"."IBMSNAP_REGISTER"'
@@ -111,6 +113,18 @@ def test_an_excluded_key_stays_out_of_the_ledger(captured):
     settle(world, "CREATE TABLE t (id varchar(9) PRIMARY KEY, n int); INSERT INTO t VALUES ('hunter2', 1)")
     settle(world, "UPDATE t SET n = 2")
     assert not any(b"hunter2" in path.read_bytes() for path in world.ledger.path.parent.glob("*ledger*"))
+
+
+def test_a_hashed_key_is_no_witness_in_the_ledger_and_a_truncate_is_still_noticed(captured, monkeypatch):
+    world = captured()
+    use_key(monkeypatch)
+    world.subscribe(hash_key_conn_id="pepper", overrides={"public.t": TableOptions(hash_columns=["id"])})
+    world.change("CREATE TABLE t (id varchar(9) PRIMARY KEY, n int); INSERT INTO t VALUES ('hush-a', 1), ('hush-b', 1)")
+    assert [change.written for change in world.change("UPDATE t SET n = 2 WHERE id = 'hush-a'")] == [1]
+    assert dict(world.target.rows("t")) == {hashed("hush-a"): 2, hashed("hush-b"): 1}
+    assert not leaks.marked(leaks.stored_by(world.ledger))
+    world.change("TRUNCATE t")
+    assert world.target.rows("t") == []
 
 
 def test_pruning_costs_a_reload_only_if_it_passes_our_position(world):

@@ -10,7 +10,9 @@ from airflow_ddl_provider.model import hashing
 from airflow_ddl_provider.model.types import TEXT
 from airflow_ddl_provider.rows import hashing as rows_hashing
 from airflow_ddl_provider.sources.postgres.masking import Masker
+from tests.support import leaks
 from tests.support.hashes import KEY, hashed, use_key
+from tests.test_sql_files import Files
 
 ADDRESS = "Åsa.o'neil@example.com"
 UUID = "0e37df36-f698-11e6-8dd4-cb9ced3df976"
@@ -67,6 +69,9 @@ def test_every_source_gives_the_hash_that_openssl_gives(world, types):
     settle(world, "INSERT INTO t SELECT 3, email, n, u, c FROM t WHERE id = 1")
     full = tuple(map(openssl, (ADDRESS, "42", UUID, "ab")))
     assert world.target.rows("t") == [(1, *full), (2, openssl(""), None, None, None), (3, *full)]
+    settle(world, "ALTER TABLE t ADD mail varchar(9) DEFAULT 'hush-mail'")
+    assert world.target.rows("t", "mail") == [(hashed("hush-mail"),)] * 3
+    assert not leaks.marked(leaks.stored_by(world.ledger) | leaks.stored_by(world.target))
 
 
 @pytest.mark.parametrize("secret", ["k", "k" * 64, "k" * 65])
@@ -186,6 +191,12 @@ def test_a_hash_follows_its_column_and_covers_defaults_messages_and_verify(world
     settle(world, "ALTER TABLE t ALTER n TYPE numeric(4,1)", "ALTER TABLE t DROP email2")
     assert world.target.rows("t") == [(hashed("hush@x"), hashed("5.0"), 1, hashed("hush@y"))]
 
+    from airflow_ddl_provider.operators.lineage import lineage
+
+    fields = lineage(world.subscription, ["public.t"]).outputs[0].facets["columnLineage"].fields
+    masked = {name: [t.masking for t in field.inputFields[0].transformations] for name, field in fields.items()}
+    assert masked == {"login": [True], "n": [True], "v": []}
+
     world.target.sql("UPDATE t SET v = 9")
     [result] = world.hook.verify(repair=True)
     assert result.repaired and result.keys == ((hashed("hush@x"),),)
@@ -291,3 +302,48 @@ def test_bad_input_copies_nothing_of_the_table_and_says_why(world, monkeypatch):
     use_key(monkeypatch)
     settle(world)
     assert world.target.rows("t") == [(1, hashed("a@x")), (2, hashed("b@x"))] and world.loads()["main.t"] == 1
+
+
+@pytest.mark.parametrize("target_kind", ["sqlite"])
+def test_sql_files_and_the_schema_archive_bring_no_clear_value_along(world, tmp_path):
+    files, archive = Files(world, tmp_path / "out", "sqlite"), tmp_path / "archive"
+    archive.mkdir()
+    world.source.sql("CREATE TABLE t (id int PRIMARY KEY, email text, fax text); INSERT INTO t VALUES (1, 'a@x', 'f')")
+    run(world)
+    run(world, "ALTER TABLE t DROP fax")
+    hash_(world, "email*", "fax")
+    run(world, "UPDATE t SET email = 'hush-one'")
+    run(world, "ALTER TABLE t ADD email2 text DEFAULT 'hush-two'")
+    assert not leaks.marked(leaks.contents(files.folder))
+    for name in files.names():
+        world.target.connect().executescript((files.folder / name).read_text()).connection.close()
+    assert world.target.rows("t") == [(1, hashed("hush-one"), None, hashed("hush-two"))]
+    assert any("kept values of fax cannot be hashed in place" in message for message in messages(world, "note"))
+
+    world.change_connection("target")
+    world.target.sql("DROP TABLE t")
+    hash_(world, "email*", subscription={"schema_archive_dir": archive})
+    run(world)
+    (archive / "public_t.sql").write_text(statement := "ALTER TABLE t ADD email3 text DEFAULT 'hush-three'")
+    settle(world, statement)
+    assert world.target.rows("t", "email3") == [(hashed("hush-three"),)]
+    assert not leaks.marked(leaks.stored_by(world.target) | leaks.stored_by(world.ledger))
+
+
+@pytest.mark.parametrize("target_kind", ["iceberg"])
+def test_a_hashed_partition_column_leaves_no_trace_after_a_purge(world):
+    world.source.sql("CREATE TABLE t (id int PRIMARY KEY, email text); INSERT INTO t VALUES (1, 'hush-one')")
+    world.source.sql("CREATE TABLE n (id numeric PRIMARY KEY, v int); INSERT INTO n VALUES (1.5, 1)")
+    options = {"public.t": TableOptions(partition_by=["email"]), "public.n": TableOptions(deleted_at="gone")}
+    world.subscribe(overrides=options)
+    run(world)
+    assert leaks.marked(leaks.stored_by(world.target))
+    hashes = {"public.t*": TableOptions(hash_columns=["email"]), "public.n*": TableOptions(hash_columns=["id"])}
+    world.subscribe(hash_key_conn_id="pepper", overrides=options | hashes)
+    run(world)
+    world.hook.purge("public.t")
+    assert world.target.rows("t") == [(1, hashed("hush-one"))]
+    assert not leaks.marked(leaks.stored_by(world.target))
+    assert not [path for path in world.target.warehouse.rglob("*") if "hush" in path.name]
+    # Iceberg holds 1.500000000, whose hash no row of the source would have.
+    assert "the copy does not hold the source's text" in world.reason("n")

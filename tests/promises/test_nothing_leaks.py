@@ -6,10 +6,18 @@ from pathlib import Path
 
 import pytest
 
-from airflow_ddl_provider import TableOptions
+from airflow_ddl_provider import Policy, TableOptions
 from airflow_ddl_provider.engine import limits
+from airflow_ddl_provider.ledger.records import Verb
 from airflow_ddl_provider.model.errors import SetupError
+from tests.promises.marked_history import OUTSIDER, MarkedHistory
+from tests.promises.workers import Worker
+from tests.support import leaks
 from tests.support.contract import quote
+from tests.support.hashes import hashed, use_key
+
+SEEDS = range(int(os.environ.get("SOAK") or 1))
+HASH_KEY = "hush-pepper"
 
 HOSTILE = [
     "q\"uote's",
@@ -75,6 +83,84 @@ def test_no_password_and_no_value_but_a_key_is_shown(world, target_kind, caplog)
     stored = b"".join(path.read_bytes() for path in Path(world.ledger.connection["host"]).parent.glob("*ledger*"))
     for secret in ("hush", world.source.connection["password"]):
         assert secret not in str(shown) and secret.encode() not in stored
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    ("source_kind", "target_kind", "add"),
+    [("postgres", "iceberg", "perform"), ("postgres", "postgres", "review"), ("sqlite", "sqlite", "perform")],
+)
+def test_no_byte_holds_what_is_excluded_hashed_filtered_or_waiting(world, add, seed, monkeypatch, caplog):
+    has_ids = world.source.schema == "public"
+    history = MarkedHistory(world.source, f"{add}{seed}", has_ids, waiting=add == "review")
+    protected = {"excluded": ["*password*"], "hashed": ["*email*", "log?n"]}
+    use_key(monkeypatch, HASH_KEY)
+    world.configure(range_megabytes=0.012)
+
+    def subscribe():
+        options = TableOptions(
+            exclude_columns=protected["excluded"],
+            hash_columns=protected["hashed"],
+            where=f"tenant <> '{OUTSIDER}'",
+            deleted_at="_gone_at",
+        )
+        world.subscribe(hash_key_conn_id="pepper", policy=Policy(add=add), overrides={"*": options})
+
+    def search(settled=False):
+        shown = str([world.hook.status(), world.hook.events(), world.hook.plan(), caplog.text]).encode()
+        assert not leaks.marked(leaks.stored_by(world.target) | {"what people see": shown}), history.done
+        # The ledger holds the subscription, and keys until they are done with.
+        allowed = {OUTSIDER} if settled else {OUTSIDER, "hush-key"}
+        assert leaks.marked(leaks.stored_by(world.ledger)).keys() <= allowed, history.done
+
+    def settle():
+        """Runs a cycle, and answers what it asks as someone would who knows the source."""
+        world.hook.sync()
+        if waiting := [table for table, state in world.states().items() if state == "awaiting_approval"]:
+            search()
+            # Only a person can tell which column is which, where there are no ids.
+            for name, kind in (item for table in history.tables for item in table.columns.items()):
+                protected.get(kind, []).extend([] if has_ids else [name])
+            subscribe()
+            world.hook.sync()
+            if waiting := [table for table in waiting if world.states()[table] == "awaiting_approval"]:
+                world.hook.approve(waiting)
+                world.hook.sync()
+        for table in history.tables:
+            assert world.states()[world.source.qualify(table.name)] == "active", (world.hook.status(), history.done)
+
+    subscribe()
+    settle()
+    for event in history.random.sample(["cycle", "kill", "lost ledger", "reload", "killed reload"], 5):
+        history.write()
+        history.migrate()
+        history.write()
+        history.done.append(event)
+        if event == "lost ledger":
+            world.ledger.close()
+            for path in world.ledger.path.parent.glob(f"{world.ledger.path.name}*"):
+                path.unlink()
+        if "reload" in event:
+            world.hook.sync(run_loads=False)
+            world.hook.request(Verb.RELOAD, "*")
+        if "kill" in event:
+            staged = event == "killed reload" and has_ids
+            Worker(world, at="after Target.stage" if staged else history.random.randint(1, 8)).join()
+            search()
+        settle()
+        search(settled=True)
+
+    assert [item.ok for item in world.hook.verify()] == [True, True]
+    for table in history.tables:
+        keys = world.source.sql(f"SELECT {table.key} FROM {table.name} WHERE {table.tenant} = 'ours'")
+        live = [key for key, gone in world.target.rows(table.name, table.key, "_gone_at") if gone is None]
+        assert live == sorted(hashed(key, HASH_KEY) for (key,) in keys)
+    # The search can find values: it finds those that may be copied, in each kind of file.
+    places = leaks.marked(leaks.stored_by(world.target), rb"open-")["open-"]
+    assert {Path(place).suffix for place in places} >= (
+        {".parquet", ".avro"} if hasattr(world.target, "warehouse") else set()
+    )
 
 
 def test_hostile_names_stay_text(world, target_kind, tmp_path):
