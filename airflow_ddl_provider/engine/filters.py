@@ -13,6 +13,7 @@ from airflow_ddl_provider.model.row_filters import conditions_of, digest, pinned
 from airflow_ddl_provider.model.schema import Table, Where
 from airflow_ddl_provider.model.types import MOMENTS, Kind
 from airflow_ddl_provider.sources.base import Source
+from airflow_ddl_provider.sources.scratch import Scratch
 
 if TYPE_CHECKING:
     from airflow_ddl_provider.model.conditions import Reference
@@ -30,7 +31,10 @@ def filtered(
     source: Source, table: Table, bindings: OptionBindings
 ) -> tuple[Table, tuple[AppliedFilter, ...], TableError | None]:
     """Returns the table with its filter, what a stamp says of that, and any fault. A faulty filter passes no row."""
-    if not (texts := conditions_of(source.subscription, table.full_name, bindings)):
+    texts = conditions_of(source.subscription, table.full_name, bindings)
+    if isinstance(source, Scratch) and (waived := source.waived_conditions.get(table.id)):
+        texts = [text for text in texts if text not in waived or _has_columns(source, table, text, bindings)]
+    if not texts:
         return replace(table, where=None) if table.where else table, (), None
     try:
         bound = [_bound(source, table, text, bindings) for text in texts]
@@ -103,16 +107,24 @@ def misspelt_filters(
     own = conditions_of(subscription, table.full_name, bindings)
     for key in unmatched:
         text = subscription.overrides[key].where if key in subscription.overrides else None
-        if text and text not in own and _has_columns(source, table, text):
+        if not text or text in own:
+            continue
+        if _has_columns(source, table, text, OptionBindings(pinned=pins([text], table, {}, {}))):
             yield TableError(
                 f"It has the columns of the row filter for {key}, which matches no table.",
                 "Correct that name in overrides, or remove the entry.",
             )
 
 
-def _has_columns(source: Source, table: Table, text: str) -> bool:
+def lacking_columns(source: Source, table: Table, bindings: OptionBindings) -> list[str]:
+    """Returns those of the table's conditions that name a column which it does not have."""
+    texts = conditions_of(source.subscription, table.full_name, bindings)
+    return [text for text in texts if not _has_columns(source, table, text, bindings)]
+
+
+def _has_columns(source: Source, table: Table, text: str, bindings: OptionBindings) -> bool:
     try:
-        _bound(source, table, text, OptionBindings(pinned=pins([text], table, {}, {})))
+        _bound(source, table, text, bindings)
     except TableError as error:
         return not isinstance(error, MissingFilterColumn)
     return True

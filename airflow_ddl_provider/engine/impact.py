@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from airflow_ddl_provider.engine import preview, stamps, sync
 from airflow_ddl_provider.engine.context import Context
+from airflow_ddl_provider.engine.filters import lacking_columns
 from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.model.drift import pair_columns
 from airflow_ddl_provider.model.impact import Impact, TableImpact
@@ -120,20 +121,31 @@ class _Rehearsal:
                 bindings = session.records[uid].bindings
                 pinned = {name: ids for name, ids in bindings.pinned.items() if name not in self.assumed[uid]}
                 session.records[uid].bind(replace(bindings, pinned=pinned))
+            for record in session.records.values():
+                if record.seen and record.uid in self.production:
+                    self.scratch.waived_conditions.pop(record.seen.id, None)
             session.flush()
 
     def _help(self, record: TableRecord) -> bool:
-        """Approves a table's plan, or takes the absent columns of its options for dropped. Returns whether it did."""
+        """Approves a table's plan, or excuses the absent columns of its options. Returns whether it did."""
         if record.plan and record.state == State.AWAITING_APPROVAL:
             record.approve(record.plan.digest)
             return True
+        if not (record.state == State.ERROR and record.subscribed):
+            return False
+        waived = self.scratch.waived_conditions
+        if record.seen and record.seen.id not in waived and (lacking := self._lacking(record)):
+            waived[record.seen.id] = lacking
+            return True
         named = options_of(self.context.subscription, record.name, record.bindings).columns
-        absent = [name for name in named if name not in record.bindings.pinned]
-        if not (absent and record.state == State.ERROR and record.subscribed):
+        if not (absent := [name for name in named if name not in record.bindings.pinned]):
             return False
         record.bind(replace(record.bindings, pinned=dict.fromkeys(absent, ()) | record.bindings.pinned))
         self.assumed[record.uid] = absent
         return True
+
+    def _lacking(self, record: TableRecord) -> list[str]:
+        return lacking_columns(self.scratch, record.seen, record.bindings) if record.seen else []
 
     def _plans(self) -> list[TablePlan]:
         def once() -> list[TablePlan]:
@@ -163,6 +175,11 @@ class _Rehearsal:
                 yield (
                     f"The options of {record.name} name columns that it lacks: {', '.join(absent)}. "
                     "They are taken for dropped. If one was renamed, its options still apply; a typo is an error."
+                )
+            if record.seen and set(self.scratch.waived_conditions.get(record.seen.id, ())) & {*self._lacking(record)}:
+                yield (
+                    f"The row filter of {record.name} names a column that it lacks, and was not checked. "
+                    "If that column was renamed, the filter still applies; otherwise the table is in error."
                 )
         if not (there or any(record.followed_by for record in self.after.values())):
             yield "The subscription matches no table of the scratch database."
@@ -228,7 +245,10 @@ class _Rehearsal:
                     yield f"If column {column.name} gets the values of {' or '.join(twins)}, that counts as a rename."
         if plan.schema_update and plan.schema_update.after.soft_deletes and loses_values(plan.schema_update):
             yield "If the change cannot carry the values of its deleted rows, they are kept in a column or a copy."
+        defaults = plan.schema_update.initial_defaults if plan.schema_update else {}
         for copy in plan.schema_update.after.replicated if plan.schema_update else ():
+            if copy.hashed and defaults.get(copy.id) is not None:
+                yield f"The default of column {copy.name} gets another hash under production's key."
             column = now.column(copy.source or "")
             fresh = column.id not in was or was[column.id].type != column.type
             holds_all = copy.type.kind in (TEXT.kind, BYTES.kind) and not copy.type.size

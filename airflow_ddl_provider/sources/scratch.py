@@ -96,6 +96,8 @@ class Scratch(Source):
         super().__init__(endpoint, subscription)
         self.production_rows: dict[str, int] = {}
         """By table id, where they are known."""
+        self.waived_conditions: dict[str, list[str]] = {}
+        """By table id, the conditions of its row filter that are left out for as long as it lacks their columns."""
 
     def size_in_production(self, table: Table) -> Size:
         return Size(self.production_rows.get(table.id, 0), 0)

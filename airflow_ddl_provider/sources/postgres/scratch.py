@@ -15,9 +15,10 @@ from sqlglot.errors import TokenError
 from airflow_ddl_provider.drivers import Endpoint, postgres
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Subscription
-from airflow_ddl_provider.sources.base import ChangeBatch, LogPosition, Snapshot
+from airflow_ddl_provider.sources.base import ChangeBatch, LogPosition, Size, Snapshot
 from airflow_ddl_provider.sources.postgres import fingerprint
 from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite
+from airflow_ddl_provider.sources.postgres.selections import filtered, relation
 from airflow_ddl_provider.sources.postgres.snapshot import PostgresSnapshot
 from airflow_ddl_provider.sources.postgres.source import PostgresSource
 from airflow_ddl_provider.sources.scratch import AssumedLog, NoRows, Scratch, SqlFile
@@ -73,6 +74,13 @@ def split(text: str) -> Iterator[Statement]:
 class _Snapshot(NoRows, PostgresSnapshot):
     def changes(self, position: LogPosition, watched: Sequence[tuple[Table, Table]]) -> Iterator[ChangeBatch]:
         yield ChangeBatch({"seen": self.visible}, last=True)
+
+    def measure(self, table: Table) -> Size:
+        if table.where:
+            # Only the server knows whether the filter still fits its columns' types.
+            with self._reading(table):
+                self.connection.execute(f"SELECT FROM {relation(table)} WHERE {filtered(table)} LIMIT 0".encode())
+        return super().measure(table)
 
 
 class PostgresScratch(Scratch, PostgresSource):
