@@ -51,7 +51,7 @@ _PORTABLE = re.compile(
 """Functions whose results depend on their arguments alone, in every database that has them."""
 _RELATIVE_TIME = re.compile(r"\b(now|today|tomorrow|yesterday)\b", re.IGNORECASE)
 _SQLITE_MODIFIERS = re.compile(r"now|localtime|utc|subsec(ond)?", re.IGNORECASE)
-_TEMPORAL = re.compile("date|time|range", re.IGNORECASE)
+_TEMPORAL = re.compile("date|time|range|julianday|unixepoch", re.IGNORECASE)
 _MYSQL_ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a", "%": "\\%", "_": "\\_"}
 
 STALE = "A row could then leave the filter with no change that we could see"
