@@ -149,7 +149,7 @@ def _read(
     if old and patch.is_empty and not write.has_all_rows:
         checksum = Checksum.parse(old.checksum, old.layout)
         write = _with_checksum(write, old, checksum and checksum.after(copied))
-    return _commit_of(planned, write, sum(result.rows for result in ranges or ()), reader, logged)
+    return _commit_of(planned, write, sum(result.rows for result in ranges or ()), reader, logged, parts)
 
 
 def _commit_time(context: Context, planned: PlannedTable) -> datetime | None:
@@ -169,12 +169,17 @@ def _with_checksum(write: Write, old: Stamp | None, checksum: Checksum | None) -
 
 
 def _commit_of(
-    planned: PlannedTable, write: Write, rows: int, reader: Reader, logged: Sequence[pa.Table] = ()
+    planned: PlannedTable,
+    write: Write,
+    rows: int,
+    reader: Reader,
+    logged: Sequence[pa.Table] = (),
+    parts: Sequence[str] = (),
 ) -> PreparedCommit:
     """Returns the commit. Its stamp notes any values that were changed to fit, so a stricter policy can mend them."""
     tally, leaving = reader.conformer.tally, None
     if planned.tracked.table.where:
-        write, leaving = departures.read(reader, write, list(logged), planned.plan.narrows)
+        write, leaving = departures.read(reader, write, list(logged), list(parts), planned.plan.narrows)
     earlier = None if write.has_all_rows or planned.stamp is None else planned.stamp.lossy
     lossy = planned.tracked.policy.unfit if tally.nulled or tally.truncated else earlier
     return PreparedCommit(planned, replace(write, stamp=replace(write.stamp, lossy=lossy)), rows, tally, leaving)

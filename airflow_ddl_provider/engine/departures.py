@@ -21,6 +21,7 @@ from airflow_ddl_provider.model.layout import TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, with_comparison_key
 from airflow_ddl_provider.rows.spool import Spool
+from airflow_ddl_provider.sources.base import Parts
 from airflow_ddl_provider.targets.base import Patch, Publish, Target, Write
 
 
@@ -34,8 +35,10 @@ class Departures:
     """Under a new filter: the only keys that may stay, even as soft-deleted rows."""
 
 
-def read(reader: Reader, write: Write, logged: list[pa.Table], narrows: bool) -> tuple[Write, Departures]:
-    """Reads from the snapshot what `applied` needs. `logged` has the keys of the write's patch."""
+def read(
+    reader: Reader, write: Write, logged: list[pa.Table], parts: list[str], narrows: bool
+) -> tuple[Write, Departures]:
+    """Reads from the snapshot what `applied` needs. The write's patch was read by the `logged` keys and the `parts`."""
     update, key = write.schema_update, write.schema_update.after.key_columns
     soft = update.after.soft_deletes and update.before is not None
     if isinstance(write.operation, Publish) and (soft or write.patch.deleted.rows):
@@ -49,6 +52,9 @@ def read(reader: Reader, write: Write, logged: list[pa.Table], narrows: bool) ->
     patch = write.patch
     if patch.present is None and not write.has_all_rows:
         outside = reader.keys_outside(logged) if patch.deleted.rows else Spool()
+        if parts:
+            # A partition may bring back, outside the filter, a row that is marked as deleted.
+            outside.absorb(_among(reader.keys_outside(Parts(parts)), outside, key, wanted=False))
         return write, Departures(_among(outside, patch.rows, key, wanted=False))
     staying = _keys(patch.rows if patch.present is None else [*patch.rows, *patch.present], key)
     outside = _among(reader.keys_outside(None), staying, key, wanted=False)

@@ -22,7 +22,7 @@ from airflow_ddl_provider.rows.hashing import hex_digests
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, comparison_key, distinct, with_comparison_key
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING, infinity_stand_ins
-from airflow_ddl_provider.sources.base import Keys, Mask, Parts, Range, Snapshot
+from airflow_ddl_provider.sources.base import Keys, Mask, Parts, Range, Selection, Snapshot
 
 log = logging.getLogger(__name__)
 
@@ -109,13 +109,17 @@ class Reader:
         with _ending(batches := self.snapshot.rows(self.table, self.table.key_columns)):
             return Spool(map(self.conformer.keys, batches))
 
-    def keys_outside(self, logged: list[pa.Table] | None) -> Spool:
-        """Returns the keys of the rows that the filter leaves out: those among the `logged` keys, or else all."""
+    def keys_outside(self, among: list[pa.Table] | Parts | None) -> Spool:
+        """Returns the keys of the rows that the filter leaves out, `among` some logged keys or parts, or else all."""
         assert self.table.where is not None
         table, found = replace(self.table, where=replace(self.table.where, negated=True)), Spool()
-        keys = None if logged is None else self._gathered(logged)
-        starts = () if keys is None else range(0, len(keys), KEYS_PER_QUERY)
-        for selection in [None] if keys is None else [Keys(keys.slice(start, KEYS_PER_QUERY)) for start in starts]:
+        selections: list[Selection]
+        if isinstance(among, list):
+            keys = self._gathered(among)
+            selections = [Keys(keys.slice(start, KEYS_PER_QUERY)) for start in range(0, len(keys), KEYS_PER_QUERY)]
+        else:
+            selections = [among]
+        for selection in selections:
             with _ending(batches := self.snapshot.rows(table, table.key_columns, selection)):
                 found.absorb(Spool(map(self.conformer.keys, batches)))
         return found

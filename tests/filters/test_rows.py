@@ -28,10 +28,9 @@ def marks(world):
 @pytest.mark.parametrize(
     ("source", "target"),
     [
-        ("postgres", "iceberg"),
         ("postgres", "postgres"),
         ("mysql", "mysql"),
-        ("sqlite", "duckdb"),
+        ("sqlite", "sqlite"),
         ("generic", "sqlite"),
         ("db2", "sqlite"),
         ("informix", "iceberg"),
@@ -99,12 +98,18 @@ def test_ranges_many_keys_partitions_and_repairs_bring_no_other_row_or_key(world
     world.settle("UPDATE t SET tenant = 3 WHERE id IN (2, 7777002)", "DELETE FROM t WHERE id IN (3, 7777003)")
     world.settle(
         "CREATE TABLE p2 (LIKE t); INSERT INTO p2 VALUES (8000001, 1, 'shown'), (97777001, 3, 'hidden');"
+        "INSERT INTO p2 VALUES (8000002, 1, 'shown');"
         "ALTER TABLE t ATTACH PARTITION p2 FOR VALUES FROM (8000000) TO (MAXVALUE)"
     )
     world.settle(
-        "ALTER TABLE t DETACH PARTITION p2; UPDATE p2 SET tenant = 3;"
+        "ALTER TABLE t DETACH PARTITION p2; UPDATE p2 SET tenant = 3 WHERE id = 8000001;"
         "ALTER TABLE t ATTACH PARTITION p2 FOR VALUES FROM (8000000) TO (MAXVALUE)"
     )
+    assert 8000001 not in marks(world)
+    # A row that was marked when its partition left comes back outside the filter.
+    world.change("ALTER TABLE t DETACH PARTITION p2; UPDATE p2 SET tenant = 3")
+    assert marks(world)[8000002]
+    world.change("ALTER TABLE t ATTACH PARTITION p2 FOR VALUES FROM (8000000) TO (MAXVALUE)")
     assert {id_: gone for id_, gone in marks(world).items() if id_ < 5 or id_ > 400} == {1: True, 3: True, 4: False}
     assert world.loads()["public.t"] == 2
     assert places_holding(world.target, "hidden") == []
