@@ -25,6 +25,10 @@ class Look:
     """Further fields of the trigger's event."""
 
 
+def _without_filters(subscription: str) -> str:
+    return Subscription.model_validate_json(subscription).model_dump_json(exclude={"overrides": {"__all__": {"where"}}})
+
+
 class PollingTrigger(BaseTrigger):
     """Looks until its condition holds. All arguments are plain JSON, because Airflow stores them.
 
@@ -32,13 +36,21 @@ class PollingTrigger(BaseTrigger):
     :param terms: the keyword arguments of `look`.
     """
 
+    needs_filters = False
+    """Whether `look` depends on the row filters. If not, they stay out of what Airflow stores and may log."""
+
     def __init__(self, subscription: str, poke_interval: float, **terms: Any) -> None:
         super().__init__()
         self.subscription, self.poke_interval, self.terms = subscription, poke_interval, terms
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        arguments = {"subscription": self.subscription, "poke_interval": self.poke_interval, **self.terms}
+        subscription = self.subscription if self.needs_filters else _without_filters(self.subscription)
+        arguments = {"subscription": subscription, "poke_interval": self.poke_interval, **self.terms}
         return f"{type(self).__module__}.{type(self).__qualname__}", arguments
+
+    def __repr__(self) -> str:
+        # Airflow's shows every argument, and so the literals of a row filter.
+        return f"<{type(self).__qualname__} {self.terms}>"
 
     def look(self, hook: SubscriptionHook, *args: Any, **terms: Any) -> Look:
         """Checks the condition once. It may block, since it never runs on the event loop."""

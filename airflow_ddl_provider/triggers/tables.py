@@ -39,6 +39,8 @@ def _all(statuses: list[TableStatus], tables: list[str], holds: Callable[[TableS
 class SchemaDriftTrigger(PollingTrigger):
     """Fires when the source's schema has a change that the target has not followed."""
 
+    needs_filters = True
+
     def look(self, hook: SubscriptionHook, tables: list[str]) -> Look:
         drifted = [plan for plan in hook.plan() if plan.changes and matching(plan.table, tables)]
         if not drifted:

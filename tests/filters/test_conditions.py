@@ -4,10 +4,13 @@ import traceback
 from contextlib import suppress
 
 import pytest
+from airflow.serialization.serialized_objects import LazyDeserializedDAG
 from pydantic import ValidationError
 
-from airflow_ddl_provider import Subscription, TableOptions
+from airflow_ddl_provider import Subscription, TableOptions, build_dags
 from airflow_ddl_provider.model.conditions import Refused, read, require_portable
+from airflow_ddl_provider.triggers.review import ReviewTrigger
+from airflow_ddl_provider.triggers.tables import CaughtUpTrigger, SchemaDriftTrigger, TableStateTrigger
 
 SECRET = "s3cret"
 
@@ -35,6 +38,8 @@ SECRET = "s3cret"
         ("random() < 0.1", "uses random"),
         ("at > 'yesterday'::date", "clock"),
         ("at > date('now', '-1 day')", "clock"),
+        ("julianday(coalesce(ended, 'now')) - julianday(began) < 30", "clock"),
+        ("unixepoch(ifnull(ended, 'now')) > 0", "clock"),
         ("at > strftime('%s')", "clock"),
         ("date(at, 'localtime') = '2020-01-01'", "clock"),
     ],
@@ -52,6 +57,17 @@ def test_neither_another_mistake_nor_a_repr_nor_sqlglot_shows_a_good_condition(c
         TableOptions(where=where, key=["a"], exclude_columns=["a"])
     read(where, "mysql")
     assert SECRET not in f"{raised.value} {TableOptions(where=where)!r} {caplog.text}"
+
+
+def test_airflow_gets_a_filter_only_for_the_trigger_that_plans():
+    overrides = {"*": TableOptions(where=f"a = '{SECRET}'", exclude_columns=["b"])}
+    shop = Subscription(name="s", source_conn_id="a", target_conn_id="b", tables=["*"], overrides=overrides)
+    assert SECRET not in str([LazyDeserializedDAG.from_dag(dag).data for dag in build_dags(shop)])
+    for kind in (CaughtUpTrigger, TableStateTrigger, ReviewTrigger, SchemaDriftTrigger):
+        trigger = kind(shop.model_dump_json(), 1, tables=["*"])
+        stored = Subscription.model_validate_json(trigger.serialize()[1]["subscription"]).overrides["*"]
+        assert (stored.exclude_columns, bool(stored.where)) == (("b",), kind is SchemaDriftTrigger)
+        assert SECRET not in repr(trigger)
 
 
 def sent(text, dialect):
