@@ -24,6 +24,10 @@ def _admission_of(record: TableRecord) -> Admission | None:
     return record.admission or (Admission.of(record.stamp) if record.stamp else None)
 
 
+def _names(table: Table) -> set[str]:
+    return {column.name for column in table.columns}
+
+
 class Admitter:
     """Brings the records' admissions up to one snapshot. Make it once renamed tables have their records."""
 
@@ -37,7 +41,7 @@ class Admitter:
         self.earlier = [replace(record) for record in session.records.values()] if self.in_use else []
         # A schema that could not be searched may hold a stamp of ours.
         self.began = bool(header.cycled_at or header.unsearched) or any(r.stamp or r.followed_by for r in self.earlier)
-        self.unapproved = {record.seen.id for record in self.earlier if record.unapproved and record.seen}
+        self.unapproved = {record.seen.id: record.seen for record in self.earlier if record.unapproved and record.seen}
 
     def admit(self, record: TableRecord, table: Table, renames: Mapping[str, str]) -> None:
         """Updates a subscribed table's record, whose options are bound and whose state and `seen` are the old ones."""
@@ -87,13 +91,19 @@ class Admitter:
             return self.began
         if record.state == State.DROPPED and seen and not record.hidden:
             return True
-        before = seen or (stamp.source if stamp else table)
+        # A table that is not subscribed may have been replaced meanwhile, and `seen` is then the new one already.
+        before = stamp.source if stamp and (record.hidden or seen is None) else seen or table
         if before.id == table.id:
-            return False
+            return not self.context.source.has_ids and self._may_be_unapproved(before, table)
         if record.unapproved or table.id in self.unapproved or record.followed_by is None:
             return True
-        names = {column.name for column in before.columns}
+        names = _names(before)
         return not reviews_columns and any(c.name not in names and c.id not in excluded for c in table.columns)
+
+    def _may_be_unapproved(self, before: Table, table: Table) -> bool:
+        """Returns whether the table has gained columns, and now has all those of a waiting table that has vanished."""
+        vanished = (other for id_, other in self.unapproved.items() if id_ not in self.here)
+        return any(_names(other) <= _names(table) and _names(other) - _names(before) for other in vanished)
 
     def _suspect(
         self,
@@ -109,7 +119,8 @@ class Admitter:
         # A column that has its id under a new name was renamed by a logged statement, and leaves no doubt.
         if unproven := tuple(c.id for c in old.kept_out if names.get(c.id, c.name) == c.name):
             held = OptionBindings(suspects=unproven)
-            found = suspect_columns(self.context.subscription, table, before, held, renames)
+            copied = record.stamp.source if record.stamp else None
+            found = suspect_columns(self.context.subscription, table, before, held, renames, copied)
             suspects = [id_ for id_ in found if all(column.id != id_ for column in new.kept_out)]
             record.bind(replace(record.bindings, suspects=tuple(dict.fromkeys([*record.bindings.suspects, *suspects]))))
 

@@ -10,6 +10,7 @@ from airflow_ddl_provider.ledger.records import COLUMN_EVENTS, Request, TableRec
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model.errors import InvalidRequest
 from airflow_ddl_provider.model.held_columns import ColumnState, HeldColumn
+from airflow_ddl_provider.model.layout import Stamp
 from airflow_ddl_provider.model.options import suggestion
 from airflow_ddl_provider.model.states import Severity
 
@@ -60,6 +61,19 @@ def apply(session: LedgerSession, record: TableRecord, request: Request) -> bool
     message = f"{actor} {state} column {name} (digest {digest})."
     session.add_event(record, COLUMN_EVENTS[request.verb], message, actor=actor)
     return True
+
+
+def report_late_rejections(session: LedgerSession, record: TableRecord, stamp: Stamp) -> None:
+    """Warns of the columns that were rejected after a cycle had copied them, and had died before it could say so."""
+    if record.admission is None:
+        return
+    for column in set(record.kept_out) - set(record.admission.after(stamp).held):
+        if column.state == ColumnState.REJECTED:
+            message = (
+                f"The rejection of column {column.name} was not applied: a cycle had already copied it. "
+                "To remove it from the copy, put it into exclude_columns."
+            )
+            session.add_event(record, "not_applied", message, Severity.WARNING)
 
 
 def announce(session: LedgerSession, record: TableRecord) -> None:

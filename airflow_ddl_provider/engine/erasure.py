@@ -19,8 +19,8 @@ from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model.erasure import Erasure
 from airflow_ddl_provider.model.errors import InvalidRequest, TransientError
 from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableLayout, TargetColumn
-from airflow_ddl_provider.model.options import WITNESS
-from airflow_ddl_provider.model.schema import OWN_PREFIX, Table
+from airflow_ddl_provider.model.options import WITNESS, resolve
+from airflow_ddl_provider.model.schema import OWN_PREFIX, ResyncReason, Table
 from airflow_ddl_provider.model.states import Severity, now
 from airflow_ddl_provider.model.sync_columns import TIME, commit_time
 from airflow_ddl_provider.rows.keys import listed_keys
@@ -84,6 +84,9 @@ def erase(context: Context, name: str, keys: object, actor: str) -> Erasure:
         if search.vanished:
             # Should the table be back before a cycle has missed it, its copy would lack these rows.
             record.stop_following()
+        elif record.followed_by == "compare" and (erasure.removed or erasure.rewritten):
+            # Should the source's change be undone before the next cycle, its fingerprint would show nothing.
+            session.add_resync(record, ResyncReason.TOUCHED)
         session.end_load(record)
         if write:
             removal.commit(context, session, record, write)
@@ -110,10 +113,21 @@ def _unchanged(context: Context, session: LedgerSession, record: TableRecord) ->
     if record.stamp is None:
         if record.writing:
             raise InvalidRequest(f"The first commit of {record.name} is under way.", "Run a cycle, then try again.")
+        if _has_unknown_copy(context, record):
+            cause = f"The target has a copy of {record.name} that the ledger does not know, so nothing was erased."
+            raise InvalidRequest(cause, "Run a cycle, after resuming the table if it is suspended. Then try again.")
         return None
     inspected, layout = removal.as_left(context, record, removal.located(context, session, record))
     update = SchemaUpdate(layout, layout, externally_managed=context.subscription.existing == "use")
     return Write(inspected, removal.next_stamp(record, layout), update, vacuum=True)
+
+
+def _has_unknown_copy(context: Context, record: TableRecord) -> bool:
+    """Returns whether a table with no stamp has been copied all the same, as after the ledger was restored."""
+    resolved = resolve(context.subscription, keyed_table(record), record.bindings)
+    found = context.target.inspect(context.target.identifier(resolved.schema, resolved.name))
+    stamp = found.stamp if found else None
+    return bool(stamp and stamp.subscription == context.subscription.name and stamp.source.full_name == record.name)
 
 
 def _kept_copies(session: LedgerSession, record: TableRecord) -> list[str]:

@@ -44,7 +44,7 @@ class RowSearch:
         """The keys as the source and its log spell them. A hash depends on that."""
         self.similar = 0
         self.vanished = False
-        """Whether the table has left the source or the subscription since the last cycle."""
+        """Whether the table has left the source or the subscription, or has given way to one that waits for review."""
 
     @property
     def unmatched(self) -> dict[int, object]:
@@ -69,7 +69,8 @@ class RowSearch:
             return Spool()
         with observe(self.context, self.context.ledger.preview(self.context.subscription.name)) as observation:
             tracked = next((each for each in observation.tables if each.record.uid == self.record.uid), None)
-            if tracked is None:
+            # A table that waits for review only has the name of the one that was copied.
+            if tracked is None or tracked.record.unapproved:
                 self.vanished = True
                 return Spool()
             if problem := tracked.resolved.problem:
@@ -101,6 +102,7 @@ class RowSearch:
         # Without ids, any change but a new column at the end may be a swap.
         known = self.context.source.has_ids or new[: len(old)] == old
         unchanged = {id_ for id_, _ in set(old) & set(new)} - tracked.resolved.excluded
+        unchanged -= set(tracked.record.bindings.suspects)
         return known and tracked.resolved.hashes_as(layout) and all(c.source in unchanged for c in layout.replicated)
 
     def _read(self, snapshot: Snapshot, tracked: TrackedTable, layout: TableLayout | None) -> Spool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import replace
 
+from airflow_ddl_provider.engine import column_answers
 from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.ledger.records import TableRecord, Version
 from airflow_ddl_provider.ledger.session import LedgerSession
@@ -132,9 +133,20 @@ def committed(session: LedgerSession, record: TableRecord, stamp: Stamp, plan: T
     if record.stamp is None or stamp.version != record.stamp.version:
         changes, statements = (tuple(map(str, plan.changes)), plan.statements) if plan else ((), ())
         session.add_version(record, Version(stamp.version, stamp.source, changes, statements))
+    if not _only_removes(record.stamp, stamp):
+        if plan is None:
+            column_answers.report_late_rejections(session, record, stamp)
+        record.admit(record.admission and record.admission.after(stamp))
+        record.require_approval(False)
     record.end_commit(stamp)
-    record.admit(record.admission and record.admission.after(stamp))
-    record.require_approval(False)
     session.retire(record, lambda batch: batch.number <= stamp.batch)
     if record.load and record.load.batch <= stamp.batch:
         session.end_load(record)
+
+
+def _only_removes(old: Stamp | None, new: Stamp) -> bool:
+    """Returns whether a commit was that of `purge` or `erase`. It ran no plan, so what waits for review still does."""
+    if old is None or new.batch:
+        return False
+    before, after = ((s.source, s.held, [column.source for column in s.layout.replicated]) for s in (old, new))
+    return before == after

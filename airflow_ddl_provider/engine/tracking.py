@@ -176,7 +176,8 @@ class Tracker:
         if before and not self.context.source.has_ids:
             renames = self.archive_files.of(record, table).renames(before, table)
         if before and (before.id != table.id or not self.context.source.has_ids):
-            own = (suspect_columns(each, table, before, bindings, renames) for each in self.views)
+            copied = record.stamp.source if record.stamp and before.id == table.id else None
+            own = (suspect_columns(each, table, before, bindings, renames, copied) for each in self.views)
             suspects = [theirs + ours for theirs, ours in zip(suspects, own, strict=True)]
         bindings = trace(self.subscription, table, before, bindings, renames)
         if record.stamp:

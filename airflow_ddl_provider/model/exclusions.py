@@ -37,8 +37,12 @@ def suspect_columns(
     before: Table,
     bindings: OptionBindings,
     renames: Mapping[str, str] | None = None,
+    copied: Table | None = None,
 ) -> list[str]:
-    """Returns the columns that may be an excluded or hashed one under a new name, where no ids link the tables."""
+    """Returns the columns that may be an excluded or hashed one under a new name, where no ids link the tables.
+
+    `copied` is the table as the last commit had it.
+    """
     old, new = [column.name for column in before.columns], [column.name for column in table.columns]
     suspects: set[str] = set()
     for hidden in (c.name for c in guarded_columns(subscription, before, bindings) if c.id not in (renames or {})):
@@ -50,6 +54,11 @@ def suspect_columns(
             suspects |= set(new) - set(old)
             # It may also have taken the name of a column that was itself renamed.
             suspects |= {new[old.index(hidden)]} if len(new) == len(old) else set()
+            if copied and all(column.name != hidden for column in copied.columns):
+                # Or that of one that was dropped. No stamp knows of it, so nothing will look at the values.
+                place = len(set(old[: old.index(hidden)]) & set(new))
+                beside = [name for name in new if name in old][max(place - 1, 0) : place + 1]
+                suspects |= set(beside) - {column.name for column in table.key_columns}
     return [column.id for column in table.columns if column.name in suspects]
 
 

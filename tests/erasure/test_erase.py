@@ -2,7 +2,9 @@
 
 import hmac
 import json
+import sqlite3
 import uuid
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -42,6 +44,10 @@ def test_nothing_of_the_people_is_left_and_the_others_are_unchanged(make_world, 
     world = make_world(source="postgres", target=target)
     people(world, **({"partition_by": ["name"]} if target == "iceberg" else {}))
     world.change("UPDATE t SET name = 'CAT-name' WHERE id IN (4, 6)")
+    if target == "mysql":
+        # The kept copy must move along.
+        world.subscribe(overrides=world.subscription.overrides, target_schema=f"{world.name}_elsewhere")
+        world.sync()
     if target == "mysql" and world.target.sql("SELECT version() LIKE '%MariaDB%'")[0][0]:
         world.target.sql(f"ANALYZE TABLE {world.target.qualify('t')} PERSISTENT FOR ALL")
     elif target == "mysql":
@@ -205,15 +211,31 @@ def test_a_table_that_is_dropped_unsubscribed_or_in_error(make_world):
     world.settle()
 
 
-def test_a_row_that_has_left_the_filter_goes(make_world):
+def test_a_row_that_has_left_the_filter_goes_and_comes_back_if_that_is_undone(make_world):
     world = make_world(source="sqlite", target="sqlite")
     start(world, overrides={"main.t": TableOptions(where="a = 10")})
     world.sql("UPDATE t SET a = 11 WHERE id = 1")
     assert counts(world.hook.erase("main.t", [1])) == (1, 0, 0, {})
+    world.settle("UPDATE t SET a = 10")
     world.subscribe(overrides={"main.t": TableOptions(where="a = 12")})
     with pytest.raises(InvalidRequest, match="its row filter has changed"):
         world.hook.erase("main.t", [2])
-    assert world.target.rows("t", "id") == [(2,)]
+    assert world.target.rows("t", "id") == [(1,), (2,)]
+
+
+def test_a_copy_that_a_restored_ledger_does_not_know_is_not_passed_over(make_world):
+    world = make_world(source="sqlite", target="sqlite")
+    world.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    world.hook.suspend("main.t")
+    world.hook.resume("main.t")
+    with closing(sqlite3.connect(world.ledger.path)) as ledger, closing(sqlite3.connect(":memory:")) as backup:
+        ledger.backup(backup)
+        world.sync()
+        backup.backup(ledger)
+    with pytest.raises(InvalidRequest, match="that the ledger does not know"):
+        world.hook.erase("main.t", [1])
+    world.sync()
+    assert counts(world.hook.erase("main.t", [1])) == (0, 0, 0, {})
 
 
 def test_it_refuses_and_changes_nothing(make_world, tmp_path):

@@ -3,12 +3,17 @@
 import hmac
 import sqlite3
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
 from airflow_ddl_provider import Policy, TableOptions
+from airflow_ddl_provider.engine import applying
 from airflow_ddl_provider.model.errors import InvalidRequest
+from airflow_ddl_provider.model.notices import notices_of
+from airflow_ddl_provider.model.states import Severity
 from tests.policy.helpers import change, events, loads, names, places_holding, start, state
+from tests.test_sql_files import Files
 
 SECRET = "hunter2-secret"
 REVIEW = Policy(add="review")
@@ -33,6 +38,7 @@ def held(world, table="t"):
     return {column.name: column.state for column in status(world, table).held_columns}
 
 
+@pytest.mark.parametrize("target_kind", ["postgres"])
 def test_a_new_column_waits_while_rows_flow_and_a_reload_or_a_lost_ledger_admits_nothing(world, leaks):
     start(world, policy=REVIEW)
     world.sql(f"ALTER TABLE t ADD ssn text DEFAULT '{SECRET}', ADD tier int DEFAULT 5, ADD late int")
@@ -221,6 +227,7 @@ def test_without_column_ids_only_a_proven_rename_is_followed(lite, leaks):
     assert (state(lite, "u"), leaks(lite)) == ("awaiting_approval", [])
 
 
+@pytest.mark.parametrize("target_kind", ["iceberg"])
 def test_a_new_table_waits_until_its_plan_is_approved(world, leaks):
     def create(table):
         return f"CREATE TABLE {table} (passport text PRIMARY KEY); INSERT INTO {table} VALUES ('{SECRET}')"
@@ -265,3 +272,71 @@ def test_mysql_follows_a_waiting_column_through_a_rename(make_world, leaks):
     world.hook.approve(world.source.qualify("t"), columns=["b"])
     world.sync()
     assert sorted(world.target.rows("t")) == [(1, 10, "x", SECRET), (2, 10, "x", SECRET)]
+
+
+def test_neither_a_purge_nor_an_erasure_nor_a_resume_lets_in_what_waits(lite, leaks):
+    excluding = {"main.u": TableOptions(exclude_columns=["ss*"])}
+    start(lite, "t", "u", "back", policy=Policy(add="review", new_tables="review"), overrides=excluding)
+    lite.hook.suspend(["main.t", "main.u"])
+    change(lite, "DROP TABLE back", *(f"ALTER TABLE {table} ADD ssn text DEFAULT '{SECRET}'" for table in "tu"))
+    change(
+        lite,
+        f"CREATE TABLE back (id int PRIMARY KEY, a int, b text); INSERT INTO back VALUES (1, 10, '{SECRET}')",
+        *(f"ALTER TABLE {table} DROP b; ALTER TABLE {table} RENAME ssn TO b" for table in "tu"),
+    )
+    with pytest.raises(InvalidRequest, match="its columns have changed"):
+        lite.hook.erase("main.t", [1])
+    assert (lite.hook.erase("main.back", [1]).removed, leaks(lite)) == (1, [])
+    lite.hook.purge("*")
+    lite.hook.resume("*")
+    lite.sync()
+    assert (set(lite.states().values()), leaks(lite)) == ({"awaiting_approval"}, [])
+    lite.hook.approve("main.back")
+    lite.sync()
+    assert lite.target.rows("back") == [(1, 10, SECRET)]
+
+
+def test_without_table_ids_a_waiting_table_goes_on_waiting_under_a_copied_one_s_name(lite, leaks):
+    start(lite, "t", "u", policy=TABLES)
+    change(lite, f"CREATE TABLE n (id int PRIMARY KEY, passport text); INSERT INTO n VALUES (1, '{SECRET}')")
+    change(lite, "DROP TABLE t; ALTER TABLE n RENAME TO t", "ALTER TABLE u ADD c int")
+    assert (state(lite), state(lite, "u"), leaks(lite)) == ("awaiting_approval", "active", [])
+
+
+def test_a_table_that_was_replaced_while_it_was_not_subscribed_is_new(pg):
+    start(pg, "t", "u", "same", policy=TABLES)
+    pg.subscribe(policy=TABLES, exclude=["public.u", "public.same"])
+    change(pg, "DROP TABLE u; CREATE TABLE u (passport text PRIMARY KEY)")
+    pg.subscribe(policy=TABLES)
+    pg.sync()
+    assert (state(pg, "u"), state(pg, "same")) == ("awaiting_approval", "active")
+
+
+def test_sql_files_take_only_what_is_admitted_through_kills_after_a_commit(make_world, tmp_path, monkeypatch):
+    world = make_world(source="postgres", target="sqlite")
+    files = Files(world, tmp_path / "files", "sqlite")
+
+    def killed_cycle():
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(applying, "record", Mock(side_effect=KeyboardInterrupt))
+            world.sync()
+
+    start(world, policy=Policy(add="review", new_tables="review"))
+    world.sql(f"ALTER TABLE t ADD ssn text DEFAULT '{SECRET}', ADD tier int DEFAULT 5")
+    world.sql("CREATE TABLE n (id int PRIMARY KEY); INSERT INTO n VALUES (1)")
+    killed_cycle()
+    world.hook.approve("public.t", columns=["tier"])
+    killed_cycle()
+    world.hook.reject("public.t", columns=["tier"])
+    world.hook.approve("public.n")
+    killed_cycle()
+    change(world, "INSERT INTO t (id) VALUES (3)")
+    assert (set(world.states().values()), held(world)) == ({"active"}, {"ssn": "waiting"})
+    [late] = events(world, "not_applied")
+    assert "column tier was not applied" in late.message
+    assert not any(SECRET.encode() in path.read_bytes() for path in files.folder.rglob("*") if path.is_file())
+    told = notices_of(events(world), Severity.WARNING)
+    assert [notice.message.split()[1] for notice in told if notice.kind == "column_waiting"] == ["ssn", "tier"]
+    world.hook.approve("public.t", columns=["ssn"])
+    world.sync()
+    files.replay()
