@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from airflow.sdk import DAG, Param, chain
@@ -47,7 +47,7 @@ def build_dags(
 ) -> Dags:
     """Makes the DAGs `<name>_sync`, `_reload`, `_review` and `_upkeep`. You need not assign them to variables.
 
-    :param schedule: the schedule of the sync DAG.
+    :param schedule: the schedule of the sync DAG. With "@continuous" it follows the log, in runs of five minutes.
     :param upkeep_schedule: the schedule of the upkeep DAG.
     :param on_event: notifiers, called for each change of schema or state, and for each warning or worse.
     :param min_severity: the lowest severity that is sent to the notifiers: "info", "warning", "error" or "critical".
@@ -64,7 +64,7 @@ def build_dags(
     # These DAGs start unpaused, because a run that is triggered on a paused DAG would stay queued.
     shared |= {"schedule": None, "catchup": False, "is_paused_upon_creation": False}
     return Dags(
-        _sync(subscription, arguments, ours),
+        (_follow if schedule == "@continuous" else _sync)(subscription, arguments, ours),
         _reload(subscription, shared, ours),
         _review(subscription, shared, ours),
         _upkeep(subscription, shared | {"schedule": upkeep_schedule}, ours),
@@ -84,6 +84,21 @@ def _sync(subscription: Subscription, arguments: dict[str, Any], ours: dict[str,
                 op.MarkTablesOperator(task_id="mark_error", state="error", **ours),
             ],
             op.SyncOperator(task_id="sync_changes", run_loads=False, trigger_rule="all_done", **ours),
+            op.StartLoadsOperator(task_id="start_loads", subscription=subscription),
+            op.CheckHealthOperator(task_id="check_health", trigger_rule="all_done", **ours),
+        )
+    return dag
+
+
+def _follow(subscription: Subscription, arguments: dict[str, Any], ours: dict[str, Any]) -> DAG:
+    name = subscription.name
+    defaults: dict[str, Any] = {"description": "Follows the source.", "catchup": False, "max_active_runs": 1}
+    if "start_date" not in (arguments.get("default_args") or {}):
+        defaults["start_date"] = datetime(2025, 1, 1, tzinfo=UTC)
+    with DAG(f"{name}_sync", **defaults | arguments) as dag:
+        helpers: dict[str, Any] = {"review_dag_id": f"{name}_review", "reload_dag_id": f"{name}_reload"}
+        chain(
+            op.FollowOperator(task_id="sync_changes", **helpers | ours),
             op.StartLoadsOperator(task_id="start_loads", subscription=subscription),
             op.CheckHealthOperator(task_id="check_health", trigger_rule="all_done", **ours),
         )

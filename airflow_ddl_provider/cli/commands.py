@@ -10,7 +10,7 @@ from functools import partial
 from rich.console import RenderableType
 from rich.progress import TaskID
 
-from airflow_ddl_provider.cli import dbt, showing
+from airflow_ddl_provider.cli import dbt, following, showing
 from airflow_ddl_provider.cli.erasure import erase as erase
 from airflow_ddl_provider.cli.finding import find, recorded
 from airflow_ddl_provider.cli.moving import move_ledger as move_ledger
@@ -76,6 +76,8 @@ def check(arguments: Namespace, terminal: Terminal) -> bool:
 
 def sync(arguments: Namespace, terminal: Terminal) -> bool:
     hook = _hook(arguments)
+    if arguments.follow:
+        return following.follow(hook, terminal, arguments.duration, arguments.interval)
     return _copy(hook, terminal, hook.sync)
 
 

@@ -35,6 +35,11 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _period(text: str) -> timedelta:
+    is_seconds = text[-1:].lower() == "s" and text[:-1].isdecimal() and 0 < int(text[:-1]) < 10**6
+    return timedelta(seconds=int(text[:-1])) if is_seconds else _duration(text)
+
+
 def _duration(text: str) -> timedelta:
     unit = {"m": "minutes", "h": "hours", "d": "days"}.get(text[-1:].lower())
     if not (unit and text[:-1].isdecimal() and 0 < int(text[:-1]) < 10**6):
@@ -89,7 +94,13 @@ COMMANDS = (
         _switch("--markdown", help="print Markdown, for a pull request"),
     ),
     _command("check", "Find what is missing in the source and the target, and say what mends it"),
-    _command("sync", "Run one cycle here, with every load that is owed"),
+    _command(
+        "sync",
+        "Run one cycle here, with every load that is owed",
+        _switch("--follow", help="go on with a cycle whenever the source changes, until Ctrl-C or SIGTERM"),
+        Option("--duration", type=_period, help="with --follow: stop after this long, such as 90s, 30m or 12h"),
+        Option("--interval", type=_period, help="with --follow: the least time between two cycles, such as 10s"),
+    ),
     _command("reload", "Load tables again, here and now", _TABLES),
     _command("suspend", "Pause tables; their changes are still gathered", _TABLES),
     _command("resume", "Let suspended tables catch up in the next cycle", _TABLES),
@@ -168,6 +179,9 @@ def _execute(name: str, arguments: argparse.Namespace) -> NoReturn:
         # Airflow's command definitions have no groups of options that exclude each other.
         parser = argparse.ArgumentParser("airflow-ddl impact", "%(prog)s SUBSCRIPTION --scratch CONN_ID ...")
         parser.error("give one of --sql and --run, and at most one of --json and --markdown")
+    if name == "sync" and (arguments.duration or arguments.interval) and not arguments.follow:
+        parser = argparse.ArgumentParser("airflow-ddl sync", "%(prog)s SUBSCRIPTION --follow ...")
+        parser.error("--duration and --interval need --follow")
     if name == "demo":
         from airflow_ddl_provider.demo import launch
 

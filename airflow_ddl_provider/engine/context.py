@@ -65,6 +65,8 @@ class Context:
     settings: Settings
     hash_key: HashKey | TableError | None = None
     """The key of `hash_key_conn_id`, or why it cannot be had. That stops only the tables that need it."""
+    samples_targets: bool = True
+    """Whether a cycle also looks for drift in the target tables that it has nothing to write to."""
 
     def lease(self, wait: float | None = None) -> AbstractContextManager[LedgerSession]:
         return self.ledger.lease(self.subscription.name, self.settings.lease_wait if wait is None else wait)

@@ -39,7 +39,7 @@ def recorded(
             record_failure(ledger, subscription, outage, will_retry)
         raise
     with _best_effort():
-        _record_success(ledger, subscription.name, only)
+        record_success(ledger, subscription.name, only)
 
 
 def record_failure(ledger: Ledger, subscription: Subscription, outage: Outage, will_retry: bool) -> None:
@@ -68,7 +68,7 @@ def adopt(ledger: Ledger, subscription: str, outage: Outage) -> None:
         session.flush()
 
 
-def _record_success(ledger: Ledger, subscription: str, only: Collection[str] | None) -> None:
+def record_success(ledger: Ledger, subscription: str, only: Collection[str] | None) -> None:
     header = ledger.headers().get(subscription)
     if not (header and (outage := header.outage) and outage.is_ended_by(only)):
         return

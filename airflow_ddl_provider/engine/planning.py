@@ -48,7 +48,8 @@ class Planner:
         for tracked in self.running:
             (idle if self._is_idle(tracked) else busy).append(tracked)
         yield from busy
-        yield from self.sample_idle_targets(idle)
+        if self.context.samples_targets:
+            yield from self.sample_idle_targets(idle)
 
     def _is_idle(self, tracked: TrackedTable) -> bool:
         """Whether the ledger and the source alone show that the table needs nothing."""

@@ -76,7 +76,7 @@ def sync(
         loading = {ref.table for ref in ranges}
         unstaged = {name: error for name, error in unstaged.items() if name not in loading}
         # The lease is free meanwhile, so that other cycles keep the other tables in step.
-        failed, retyped = _stage(context, ranges, progress, unstaged)
+        failed, retyped = stage(context, ranges, progress, unstaged)
         # A load that starts again with wider types has got further, so that counts as no attempt.
         attempts.update(loading - {ref.table for ref in ranges if ref.load_id in retyped - outgrown})
         refused, outgrown = refused | failed, outgrown | retyped
@@ -85,11 +85,11 @@ def sync(
     if errors := unreachable | unstaged:
         raise errors[min(errors)]
     if not changes and (wanted is None or wanted):
-        with_retries(partial(_probe_target, context))
+        with_retries(partial(probe_target, context))
     return changes
 
 
-def _probe_target(context: Context) -> None:
+def probe_target(context: Context) -> None:
     """Raises if the target is down. A cycle that has no table to look at would not notice."""
     records = map(context.ledger.record, context.ledger.statuses(context.subscription.name))
     if seen := next((record.seen for record in records if record and record.seen), None):
@@ -102,13 +102,13 @@ def _probe_target(context: Context) -> None:
             log.debug("The target answers, with a refusal. %s", refusal)
 
 
-def _stage(
+def stage(
     context: Context, ranges: list[RangeRef], progress: Progress | None, unreachable: dict[str, Unreachable]
 ) -> tuple[set[str], set[str]]:
     """Returns the loads that met an error, and those that need other types. Adds to `unreachable`."""
     stalled: set[str] = set()
 
-    def stage(own: Context, ref: RangeRef) -> RangeResult | None:
+    def stage_one(own: Context, ref: RangeRef) -> RangeResult | None:
         if ref.load_id in stalled:
             return None
         try:
@@ -123,7 +123,7 @@ def _stage(
         return result
 
     refused, outgrown = set(), set()
-    for ref, outcome in parallel_map(context, ranges, stage):
+    for ref, outcome in parallel_map(context, ranges, stage_one):
         if (result := outcome()) and result.cause:
             refused.add(ref.load_id)
         elif result and result.required_types:

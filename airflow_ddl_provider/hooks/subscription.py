@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from datetime import datetime, timedelta
@@ -26,6 +27,7 @@ from airflow_ddl_provider.model.subscription import Subscription
 if TYPE_CHECKING:
     from airflow_ddl_provider.engine.context import Context
     from airflow_ddl_provider.engine.cycle import TableChange
+    from airflow_ddl_provider.engine.following import OnCycle
     from airflow_ddl_provider.engine.loads import RangeRef
     from airflow_ddl_provider.engine.sync import Progress
     from airflow_ddl_provider.ledger.store import Ledger
@@ -42,6 +44,14 @@ _TIMED_OUT = Problem(
 
 def _listed(tables: Tables) -> list[str]:
     return [tables] if isinstance(tables, str) else list(tables)
+
+
+def require_periods(duration: timedelta, interval: timedelta | None) -> None:
+    for name, period in {"duration": duration, "interval": timedelta() if interval is None else interval}.items():
+        if not isinstance(period, timedelta):
+            raise TypeError(f"{name} must be a timedelta, such as timedelta(seconds=30), not {period!r}")
+        if period < timedelta():
+            raise ValueError(f"{name} must not be negative")
 
 
 class SubscriptionHook(BaseHook):
@@ -133,6 +143,34 @@ class SubscriptionHook(BaseHook):
             if names and not missing_ok:
                 log_only.require_tables(context, names)
             return sync.sync(context, names, run_loads, progress)
+
+    def follow(
+        self,
+        duration: timedelta,
+        interval: timedelta | None = None,
+        *,
+        run_loads: bool = True,
+        stop: threading.Event | None = None,
+        on_cycle: OnCycle | None = None,
+    ) -> list[TableChange]:
+        """Runs cycles for this long: one whenever the source's log has a change, and at least one a minute.
+
+        It goes on through an outage, which `health` tells. It raises only if the cycles are failing when it ends.
+
+        :param interval: the least time between two cycles. Default: none for a SQL target, and a minute for Iceberg.
+        :param run_loads: False leaves the ranges of large loads to `load_range`.
+        :param stop: set it to end the run after the current cycle.
+        :param on_cycle: called after each cycle with its commits, and with its failure or None.
+        :return: for each table that changed, the sum of its commits.
+        """
+        from airflow_ddl_provider.engine.following import Follower
+        from airflow_ddl_provider.engine.staging import BackgroundStaging
+
+        require_periods(duration, interval)
+        staging = BackgroundStaging(self._context)
+        follower = Follower(duration, interval, stop or threading.Event(), on_cycle, staging, run_loads)
+        retrying = SubscriptionHook(self.subscription, self._actor, will_retry=True)
+        return follower.run(lambda: retrying._cycling(None))
 
     def record_failure(self, problem: Problem) -> None:
         """Shows in the health that a step before the cycle could not connect. The event waits for a second failure."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import time
 from collections import defaultdict
@@ -52,8 +53,17 @@ _SEVERITY = {
 class LedgerSession:
     """Changes are made in memory, and `flush` writes them in one transaction."""
 
-    def __init__(self, database: Database, name: str, leased: bool, uids: Collection[str] | None = None) -> None:
-        """`uids` lets a preview leave out the records of other tables."""
+    def __init__(
+        self,
+        database: Database,
+        name: str,
+        leased: bool,
+        uids: Collection[str] | None = None,
+        parsed: dict[str, TableRecord] | None = None,
+    ) -> None:
+        """`uids` lets a preview leave out other tables. `parsed` keeps records by their text, for the next session."""
+        self.sampled: set[str] = set()
+        """The uids of the tables to which this session has added a sample."""
         self.name, self.leased = name, leased
         self._database = database
         self._holder = new_id() if leased else None
@@ -70,8 +80,7 @@ class LedgerSession:
             records = self._select(t.records, "record")
             if uids is not None and len(uids) <= _CHUNK:
                 records = records.where(t.records.c.uid.in_(uids))
-            texts = connection.scalars(records)
-            self.records = {record.uid: record for record in (from_json(TableRecord, text) for text in texts)}
+            self.records = {record.uid: record for record in _parse(connection.scalars(records), parsed)}
             batches = self._select(t.backlog, "table_uid", "number", "doubt", "detail", "key_count").order_by("number")
             for uid, number, resync_reason, detail, keys in connection.execute(batches):
                 self.backlog[uid].append(Batch(number, resync_reason and ResyncReason(resync_reason), detail, keys))
@@ -187,6 +196,7 @@ class LedgerSession:
         self._statements.append(t.records.update().where(t.records.c.uid == record.uid).values(changed_at=oldest))
 
     def add_sample(self, record: TableRecord, rows: int) -> None:
+        self.sampled.add(record.uid)
         at = time.time()
         synced_at = sa.select(t.records.c.synced_at).where(t.records.c.uid == record.uid).scalar_subquery()
         self._insert(t.samples, table_uid=record.uid, at=at, row_count=rows, lag=at - synced_at)
@@ -203,6 +213,10 @@ class LedgerSession:
         self._delete(t.events, t.events.c.at < before)
         self._delete(t.samples, t.samples.c.at < max(before, time.time() - _SAMPLES_KEPT.total_seconds()))
         self._delete(t.versions, t.versions.c.superseded_at < before)
+
+    @property
+    def took_requests(self) -> bool:
+        return bool(self._taken)
 
     def take_requests(self) -> list[Request]:
         with self._database.transaction() as connection:
@@ -270,6 +284,16 @@ class LedgerSession:
             self.header.orphaned_staging.append(Staging(load.handle, tuple(filter(None, receipts))))
         self._delete(t.ranges, t.ranges.c.load_id == load.id)
         record.end_load()
+
+
+def _parse(texts: Iterable[str], parsed: dict[str, TableRecord] | None) -> list[TableRecord]:
+    """Returns the records. A shallow copy of an earlier one will do, since a record's methods replace its values."""
+    if parsed is None:
+        return [from_json(TableRecord, text) for text in texts]
+    current = {text: parsed.get(text) or from_json(TableRecord, text) for text in texts}
+    parsed.clear()
+    parsed.update(current)
+    return [copy.copy(record) for record in current.values()]
 
 
 def _chunks(items: list[T]) -> Iterator[list[T]]:

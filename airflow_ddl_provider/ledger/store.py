@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
@@ -24,6 +24,7 @@ from airflow_ddl_provider.model.states import Event, TableStatus, now
 from airflow_ddl_provider.model.subscription import Subscription
 
 TURN_WAIT_SECONDS = 60
+SAMPLES_SHOWN = 100
 
 
 class Unemitted(NamedTuple):
@@ -51,14 +52,35 @@ class Ledger:
         self.database.engine.dispose()
 
     @contextmanager
-    def lease(self, subscription: str, wait: float) -> Iterator[LedgerSession]:
-        """Yields the subscription's session, to one holder at a time."""
+    def lease(
+        self, subscription: str, wait: float, queue: bool = False, parsed: dict[str, TableRecord] | None = None
+    ) -> Iterator[LedgerSession]:
+        """Yields the subscription's session, to one holder at a time. See `exclusive` and `LedgerSession`."""
+        with self.exclusive(subscription, wait, queue):
+            yield LedgerSession(self.database, subscription, leased=True, parsed=parsed)
+
+    @contextmanager
+    def exclusive(self, subscription: str, wait: float, queue: bool = False) -> Iterator[None]:
+        """Holds the lease's lock, and writes nothing.
+
+        Whoever waits for the lock holds a second one meanwhile. With `queue`, the caller takes that one first even if
+        the lease is free, so that it cannot take the lease again and again ahead of someone who waits.
+        """
         busy = Busy(
             f"Another cycle of subscription {subscription} is still running after {wait:g} s.",
             "Try again when it has ended, or raise [ddl_provider] lease_wait_seconds.",
         )
-        with self.database.locked(subscription, wait, busy):
-            yield LedgerSession(self.database, subscription, leased=True)
+        deadline = time.monotonic() + wait
+        with ExitStack() as stack:
+            held = False
+            if not queue:
+                with suppress(TimeoutError):
+                    stack.enter_context(self.database.lock(subscription, 0))
+                    held = True
+            if not held:
+                with self.database.locked(f"{subscription}.queue", wait, busy):
+                    stack.enter_context(self.database.locked(subscription, max(0, deadline - time.monotonic()), busy))
+            yield
 
     @contextmanager
     def turn(self, subscription: str, news: Literal["assets", "notices"]) -> Iterator[None]:
@@ -180,13 +202,22 @@ class Ledger:
                 update = t.records.update().where(row.uid == table.uid, row.changed_at == table.changed_at)
                 connection.execute(update.values(changed_at=None))
 
-    def samples(self, table_uid: str, last: int = 100) -> list[Sample]:
+    def samples(self, table_uid: str, last: int = SAMPLES_SHOWN) -> list[Sample]:
         """Returns the table's last commits, oldest first."""
         row = t.samples.c
         query = sa.select(row.at, row.row_count, row.lag).where(row.table_uid == table_uid).order_by(row.id.desc())
         with self.database.transaction() as connection:
             rows = connection.execute(query.limit(last)).all()
         return [Sample(datetime.fromtimestamp(at, UTC), rows, lag) for at, rows, lag in reversed(rows)]
+
+    def trim_samples(self, table_uids: Iterable[str]) -> None:
+        """Drops all but the last samples of these tables."""
+        row = t.samples.c
+        with self.database.transaction() as connection:
+            for uid in table_uids:
+                newest = sa.select(row.id).where(row.table_uid == uid).order_by(row.id.desc())
+                if (last := connection.scalar(newest.offset(SAMPLES_SHOWN).limit(1))) is not None:
+                    connection.execute(t.samples.delete().where(row.table_uid == uid, row.id <= last))
 
     def versions(self, table_uid: str) -> list[Version]:
         query = sa.select(t.versions.c.version).where(t.versions.c.table_uid == table_uid).order_by(t.versions.c.id)

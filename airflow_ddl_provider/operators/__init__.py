@@ -8,6 +8,7 @@ from airflow_ddl_provider.operators.drift import (
     MarkTablesOperator,
 )
 from airflow_ddl_provider.operators.erasure import EraseOperator
+from airflow_ddl_provider.operators.follow import FollowOperator
 from airflow_ddl_provider.operators.loads import (
     LoadRangeOperator,
     PlanLoadOperator,
@@ -26,6 +27,7 @@ __all__ = [
     "DetectDriftOperator",
     "DrainLogOperator",
     "EraseOperator",
+    "FollowOperator",
     "LoadRangeOperator",
     "MaintainTargetsOperator",
     "MarkTablesOperator",

@@ -104,10 +104,13 @@ class SyncOperator(CycleOperator):
         self.run_loads = run_loads
         self.outlets = [*self.outlets, assets_of(self.subscription).cycle]
 
+    def cycles(self, hook: SubscriptionHook, context: Context) -> list[TableChange]:
+        return hook.sync(run_loads=self.run_loads)
+
     def work(self, hook: SubscriptionHook, context: Context) -> dict[str, int]:
         try:
             with ledger_outages.announced(hook, self.on_event or (), context):
-                changes = hook.sync(run_loads=self.run_loads)
+                changes = self.cycles(hook, context)
         except Exception:
             self.cycle_failed = True
             context["ti"].xcom_push(_FAILURE_HANDLED, True)

@@ -151,16 +151,20 @@ class StartLoadsOperator(SubscriptionOperator):
         self.reload_dag_id = reload_dag_id or f"{self.subscription.name}_reload"
 
     def work(self, hook: SubscriptionHook, context: Context) -> str | None:
-        ti, dag_id = context["ti"], self.reload_dag_id
-        if not (ranges := hook.pending_ranges()):
-            self.log.info("No load is owed.")
-            return None
-        if ti.get_dag(dag_id).is_paused:
-            raise AirflowFailException(f"{len(ranges)} ranges are to be loaded, but {dag_id} is paused. Unpause it.")
-        if ti.get_dr_count(dag_id, states=["queued", "running"]):
-            self.log.info("%d ranges are to be loaded, and %s is running.", len(ranges), dag_id)
-            return None
-        run_id = f"owed__{ti.id}"
-        start_run(dag_id, run_id)
-        self.log.info("Started %s for %s.", dag_id, ", ".join(sorted({ref.table for ref in ranges})))
-        return run_id
+        return start_loads(hook, context, self.reload_dag_id, f"owed__{context['ti'].id}")
+
+
+def start_loads(hook: SubscriptionHook, context: Context, dag_id: str, run_id: str) -> str | None:
+    """Starts the reload DAG if ranges are owed and it is not running. Returns the run's id if it did."""
+    ti = context["ti"]
+    if not (ranges := hook.pending_ranges()):
+        log.info("No load is owed.")
+        return None
+    if ti.get_dag(dag_id).is_paused:
+        raise AirflowFailException(f"{len(ranges)} ranges are to be loaded, but {dag_id} is paused. Unpause it.")
+    if ti.get_dr_count(dag_id, states=["queued", "running"]):
+        log.info("%d ranges are to be loaded, and %s is running.", len(ranges), dag_id)
+        return None
+    start_run(dag_id, run_id)
+    log.info("Started %s for %s.", dag_id, ", ".join(sorted({ref.table for ref in ranges})))
+    return run_id

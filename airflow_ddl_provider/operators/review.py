@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,8 @@ from airflow_ddl_provider.triggers.review import ColumnReview, Review, ReviewTri
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
+
+log = logging.getLogger(__name__)
 
 
 def _verbatim(text: str, language: str = "text") -> str:
@@ -59,6 +62,16 @@ def _review(context: Context) -> Review | ColumnReview:
         raise AirflowFailException("This DAG is started by request_review, for a plan that waits.") from None
 
 
+def request_reviews(hook: SubscriptionHook, dag_id: str) -> None:
+    """Starts a run of the review DAG for each plan and each column that waits, and has had none."""
+    name = hook.subscription.name
+    with hook.open_ledger() as ledger:
+        for record in ledger.preview(name).records.values():
+            for review in (Review.of(ledger, name, record), *ColumnReview.all_of(record)):
+                if review and start_run(dag_id, review.run_id, asdict(review)):
+                    log.info("%s: asked for approval in %s.", record.name, dag_id)
+
+
 class RequestReviewOperator(BranchOfDrift):
     """Starts one run of the review DAG for each plan and each column that waits for a person, and does not wait for it.
 
@@ -75,12 +88,8 @@ class RequestReviewOperator(BranchOfDrift):
         return list(dict.fromkeys([*super().tables_in(drift), *drift.get(REVIEW_COLUMNS, ())]))
 
     def work(self, hook: SubscriptionHook, context: Context) -> dict[str, int]:
-        changes, name = self.cycle(hook, context), self.subscription.name
-        with hook.open_ledger() as ledger:
-            for record in ledger.preview(name).records.values():
-                for review in (Review.of(ledger, name, record), *ColumnReview.all_of(record)):
-                    if review and start_run(self.review_dag_id, review.run_id, asdict(review)):
-                        self.log.info("%s: asked for approval in %s.", record.name, self.review_dag_id)
+        changes = self.cycle(hook, context)
+        request_reviews(hook, self.review_dag_id)
         return self.report(context, changes)
 
 

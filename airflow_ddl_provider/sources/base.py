@@ -235,6 +235,23 @@ class RetainedLog(ChangeLog):
         """Drops this deployment's slot."""
 
 
+class LogWatch(ABC):
+    """Tells when a cycle is worth running. It writes nothing, and what it misses waits for a later cycle."""
+
+    @abstractmethod
+    def before_cycle(self) -> None:
+        """Notes that a cycle is about to take its snapshot."""
+
+    @abstractmethod
+    def head(self) -> object:
+        """Returns, at little cost, a value that changes whenever anyone commits on the server."""
+
+    @abstractmethod
+    def has_changes(self, position: LogPosition, tables: Sequence[Table]) -> bool:
+        """Returns whether DDL, or a change to these tables, may have come since the cycle. An idle cycle's own
+        writes never count, even if the ledger and the target are on this server."""
+
+
 class Source(ABC):
     """One source database, for one subscription. Connects when first used, and raises SetupError if it cannot."""
 
@@ -281,6 +298,10 @@ class Source(ABC):
         An empty point means now. Raises StandbyUnavailable, or TableError if the standby is not this source's.
         """
         return self.snapshot()
+
+    def watch(self) -> LogWatch | None:
+        """Returns a watch on the log, if the source has one. Without it, `follow` runs cycles by the clock."""
+        return None
 
     def point_of(self, position: LogPosition | None) -> str:
         """Returns the point in the log that the snapshot had reached from which the position came."""

@@ -177,6 +177,8 @@ class Target(TargetCapabilities, ABC):
     """Whether several connections can write to it at once."""
     single_process = False
     """Whether only one process can have it open. The ranges of a load then go into one task."""
+    keeps_versions = False
+    """Whether each commit leaves files behind, so that `follow` commits only once a minute by default."""
     stages_packed = False
     """Whether `stage` takes packed rows from a source of its own dialect."""
     readable = True

@@ -4,7 +4,7 @@ COMPAT ?= /var/tmp/airflow-ddl-provider
 POSTGRES_18 := $(COMPAT)/servers/usr/lib/postgresql/18/bin
 PYTEST := $(BIN)/pytest -n $(WORKERS)
 COMPAT_PARTS := compat-mysql compat-postgres compat-iceberg compat-fab compat-lowest compat-upgrade compat-upkeep compat-duckdb compat-dbt \
-	compat-extensions
+	compat-extensions compat-continuous
 
 .PHONY: compat $(COMPAT_PARTS)
 
@@ -48,6 +48,9 @@ compat-upgrade: .venv/.all servers
 
 compat-upkeep: .venv/.all servers
 	$(PYTEST) tests/compat/test_upkeep.py
+
+compat-continuous: .venv/.all servers
+	$(BIN)/pytest tests/compat/test_continuous.py
 
 compat-duckdb: .venv/.all servers
 	$(PYTEST) tests/compat/test_duckdb.py

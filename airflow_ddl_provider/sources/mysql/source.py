@@ -11,10 +11,11 @@ from airflow_ddl_provider.drivers import Endpoint, mysql
 from airflow_ddl_provider.model.errors import Problem, SetupError
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Subscription
-from airflow_ddl_provider.sources.base import Resync, Snapshot, Source
+from airflow_ddl_provider.sources.base import LogWatch, Resync, Snapshot, Source
 from airflow_ddl_provider.sources.mysql import catalog, hosts, server
 from airflow_ddl_provider.sources.mysql.client import MysqlClient, MysqlLog, probe
 from airflow_ddl_provider.sources.mysql.snapshot import MysqlSnapshot, denied
+from airflow_ddl_provider.sources.mysql.watch import MysqlWatch
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,9 @@ class MysqlSource(Source):
 
     def close(self) -> None:
         self.client.close()
+
+    def watch(self) -> LogWatch:
+        return MysqlWatch(self.client)
 
     def identity(self) -> str:
         with self.client.errors():

@@ -9,7 +9,7 @@ from airflow_ddl_provider.drivers import Endpoint, postgres
 from airflow_ddl_provider.model.errors import Problem
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Subscription
-from airflow_ddl_provider.sources.base import LogPosition, Resync, RetainedLog, Snapshot, Source
+from airflow_ddl_provider.sources.base import LogPosition, LogWatch, Resync, RetainedLog, Snapshot, Source
 from airflow_ddl_provider.sources.postgres import failover, filters, fingerprint, hosts, privileges, timelines
 from airflow_ddl_provider.sources.postgres.client import PostgresClient
 from airflow_ddl_provider.sources.postgres.encoding import unconverted
@@ -18,6 +18,7 @@ from airflow_ddl_provider.sources.postgres.slot import deployment_of, point_of
 from airflow_ddl_provider.sources.postgres.snapshot import PostgresSnapshot
 from airflow_ddl_provider.sources.postgres.standby import Standby
 from airflow_ddl_provider.sources.postgres.timelines import Point
+from airflow_ddl_provider.sources.postgres.watch import PostgresWatch
 
 _DISK_GUARDS = {
     "max_slot_wal_keep_size": ("Nothing limits the log that the slot retains while all of Airflow is down.", 50 << 10),
@@ -108,6 +109,9 @@ class PostgresSource(Source):
 
     def bulk_snapshot(self, point: str) -> AbstractContextManager[Snapshot]:
         return self.standby.snapshot(Point.parse(point) if point else None) if self.standby else self.snapshot()
+
+    def watch(self) -> LogWatch:
+        return PostgresWatch(self.client)
 
     def point_of(self, position: LogPosition | None) -> str:
         return str(point_of(position)) if position else ""

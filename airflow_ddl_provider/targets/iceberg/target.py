@@ -49,7 +49,7 @@ from airflow_ddl_provider.targets.iceberg.snapshots import Contents
 
 class IcebergTarget(Target):
     name_limit = 255
-    parallel = True
+    parallel = keeps_versions = True
     stores_deleted_keys = False
 
     @cached_property

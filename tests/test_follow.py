@@ -1,0 +1,182 @@
+"""`follow`: cycles that start when the source has changed, and what goes on meanwhile."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from airflow_ddl_provider import Policy, TableOptions
+from airflow_ddl_provider.engine import following, loads
+from airflow_ddl_provider.ledger import store
+from airflow_ddl_provider.ledger.records import Verb
+from airflow_ddl_provider.model.errors import SetupError
+from tests.support.airflow_server import wait_for
+
+HOUR = timedelta(hours=1)
+
+
+@contextmanager
+def followed(world, **arguments):
+    """Follows in a thread. Yields a list that gets each cycle's changes and failure."""
+    stop, cycles = threading.Event(), []
+    with ThreadPoolExecutor(1) as pool:
+        run = pool.submit(world.hook.follow, HOUR, stop=stop, on_cycle=lambda *c: cycles.append(c), **arguments)
+        try:
+            wait_for(lambda: cycles or run.done(), "the first cycle")
+            yield cycles
+        finally:
+            stop.set()
+            run.result()
+
+
+def falls_quiet(cycles):
+    def is_quiet():
+        count = len(cycles)
+        time.sleep(1)
+        return count == len(cycles)
+
+    assert any(is_quiet() for _ in range(15)), "its own writes wake it"
+
+
+def written(cycles, table):
+    return sum(c.written for changes, _ in list(cycles) for c in changes if c.table.endswith(f".{table}"))
+
+
+@pytest.fixture(autouse=True)
+def no_cycle_by_the_clock(monkeypatch):
+    monkeypatch.setattr(following, "ROUND_SECONDS", HOUR.total_seconds())
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mysql"])
+def test_rows_ddl_and_requests_wake_it_and_its_own_writes_on_the_same_server_do_not(make_world, kind):
+    world = make_world(source=kind, target=kind, ledger=kind)
+    for table in ("t", "strict", "compared"):
+        world.sql(f"CREATE TABLE {table} (id int PRIMARY KEY, a int)")
+    t, strict, compared = map(world.source.qualify, ("t", "strict", "compared"))
+    world.subscribe(overrides={compared: TableOptions(capture="compare")})
+    world.sync()
+    world.subscribe(
+        overrides={compared: TableOptions(capture="compare"), strict: TableOptions(policy=Policy(mode="on_demand"))}
+    )
+    with followed(world) as cycles:
+        falls_quiet(cycles)
+        world.source.sql("INSERT INTO compared VALUES (1, 1)")
+        world.source.sql("INSERT INTO t VALUES (1, 1)")
+        wait_for(lambda: written(cycles, "t"), "the row")
+        falls_quiet(cycles)
+        assert not written(cycles, "compared"), "it is read whole, so only by the clock"
+
+        world.source.sql("ALTER TABLE strict ADD b int DEFAULT 7")
+        wait_for(lambda: world.states()[strict] == "awaiting_approval", "the plan")
+        world.hook.approve(strict)
+        wait_for(lambda: world.states()[strict] == "active", "the approved plan")
+        world.source.sql("CREATE TABLE late (id int PRIMARY KEY)")
+        world.hook.request(Verb.RELOAD, t)
+        wait_for(lambda: world.loads()[t] == 2 and world.loads()[world.source.qualify("late")], "the loads")
+    assert not any(failure for _, failure in cycles)
+    world.forget_versions()
+    world.assert_equal()
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mysql"])
+def test_a_caller_who_waits_gets_the_lease_before_a_follower_gets_it_again(make_world, kind):
+    world, order = make_world(source="sqlite", target="sqlite", ledger=kind), []
+
+    def take(ledger, who, queue):
+        with ledger.lease("shop", 60, queue):
+            order.append(who)
+
+    def someone_waits():
+        try:
+            with ledger.database.lock("shop.queue", 0):
+                return False
+        except TimeoutError:
+            return True
+
+    with world.hook.open_ledger() as ledger, ThreadPoolExecutor(1) as pool:
+        with ledger.lease("shop", 60, queue=True):
+            caller = pool.submit(take, ledger, "caller", False)
+            wait_for(someone_waits, "the caller to wait")
+        take(ledger, "follower", True)
+        caller.result()
+    assert order == ["caller", "follower"]
+
+
+def test_it_goes_on_through_a_large_load_and_an_outage_and_keeps_few_samples(make_world, monkeypatch):
+    world = make_world(target="postgres")
+    world.sql("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE big (id int PRIMARY KEY, a text)")
+    world.sql("INSERT INTO big SELECT n, md5(n::text) FROM generate_series(1, 6000) n")
+    world.sql("CREATE PUBLICATION everything FOR ALL TABLES")
+    world.subscribe(publication="everything")
+    world.configure(range_megabytes=0.25)
+    monkeypatch.setattr(store, "SAMPLES_SHOWN", 1)
+    go, load_range = threading.Event(), loads.load_range
+    monkeypatch.setattr(loads, "load_range", lambda *arguments: go.wait(400) and load_range(*arguments))
+    with followed(world) as cycles:
+        falls_quiet(cycles)
+        world.source.sql("INSERT INTO t VALUES (1); DELETE FROM big WHERE id = 5")
+        wait_for(lambda: written(cycles, "t"), "the row")
+        states = world.states()
+        go.set()
+        assert states == {"public.big": "loading", "public.t": "active"}
+        wait_for(lambda: world.states()["public.big"] == "active", "the load")
+
+        database = world.target.connection["schema"]
+        with world.target.server.connect() as admin:
+            admin.execute(f'ALTER DATABASE "{database}" ALLOW_CONNECTIONS false')
+            admin.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [database])
+            world.source.sql("INSERT INTO t VALUES (2)")
+            wait_for(lambda: "cycle_failed" in [event.kind for event in world.hook.events()], "the outage")
+            assert world.hook.health().failing
+            admin.execute(f'ALTER DATABASE "{database}" ALLOW_CONNECTIONS true')
+        wait_for(lambda: written(cycles, "t") == 2, "the second row")
+        assert world.hook.health().ok
+    world.target.reconnect()
+    world.forget_versions()
+    world.assert_equal()
+    assert [e.kind for e in world.hook.events() if "cycle" in e.kind] == ["cycle_failed", "cycle_recovered"]
+    with world.hook.open_ledger() as ledger:
+        assert [len(ledger.samples(uid, 100)) for uid in ledger.statuses(world.name)] == [1, 1]
+
+    world.change_connection("target", password="wrong")
+    with pytest.raises(SetupError):
+        world.hook.follow(timedelta())
+
+
+def test_a_source_with_no_log_is_compared_by_the_clock(make_world):
+    world, began = make_world(source="sqlite", target="sqlite"), []
+    world.sql("CREATE TABLE t (id integer PRIMARY KEY)")
+    world.hook.follow(timedelta(seconds=0.7), on_cycle=lambda *_: began.append(1))
+    assert len(began) == 1
+    with followed(world, interval=timedelta(seconds=0.2)) as cycles:
+        world.source.sql("INSERT INTO t VALUES (1)")
+        wait_for(lambda: written(cycles, "t"), "the row")
+    with pytest.raises(TypeError, match="duration must be a timedelta"):
+        world.hook.follow(60)
+
+
+def test_the_command_follows_until_sigterm_and_leaves_its_assets_for_airflow(make_world):
+    world = make_world(target="sqlite")
+    world.settle("CREATE TABLE t (id int PRIMARY KEY)")
+    with world.hook.open_ledger() as ledger:
+        ledger.mark_emitted(ledger.unemitted(world.name, 10))
+        command = [Path(sys.executable).with_name("airflow-ddl"), "sync", world.name, "--follow", "--json"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                for rows in (1, 2):
+                    world.sql(f"INSERT INTO t VALUES ({rows})")
+                    wait_for(lambda n=rows: len(world.target.rows("t")) == n or process.poll() is not None, "the row")
+            finally:
+                process.send_signal(signal.SIGTERM)
+            out, errors = process.communicate()
+        assert process.returncode == 0, errors
+        assert [(change["table"], change["written"]) for change in json.loads(out)["changes"]] == [("public.t", 2)]
+        assert [table.status.table for table in ledger.unemitted(world.name, 10)] == ["public.t"]
