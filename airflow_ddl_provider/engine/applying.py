@@ -227,18 +227,20 @@ def _next_stamp(session: LedgerSession, planned: PlannedTable) -> Stamp:
     )
 
 
+def completed(context: Context, work: PreparedCommit) -> Write:
+    """Returns the write with what only the target can tell: the rows to restore, and those that leave the filter."""
+    tracked = work.planned.tracked
+    write = restoring.with_restored(context.target, tracked, work.write, ours=work.planned.stamp is not None)
+    return departures.applied(context.target, tracked.table, write, work.departures) if work.departures else write
+
+
 def send(context: Context, work: PreparedCommit) -> tuple[Written, float]:
     """Commits to the target, and returns the result and its seconds. It is safe to call from several threads."""
     started = time.monotonic()
     for statement in work.planned.plan.statements:
         log.info("%s: %s", work.planned.record.name, statement)
     try:
-        write = restoring.with_restored(
-            context.target, work.planned.tracked, work.write, ours=work.planned.stamp is not None
-        )
-        dropped = 0
-        if work.departures:
-            write = departures.applied(context.target, work.planned.tracked.table, write, work.departures)
+        write, dropped = completed(context, work), 0
         if work.planned.plan.narrows:
             dropped = departures.soft_deleted_rows(context.target, write.schema_update.before)
         return replace(context.target.commit(write), dropped_deleted=dropped), time.monotonic() - started

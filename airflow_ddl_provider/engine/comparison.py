@@ -17,7 +17,6 @@ from functools import partial
 from itertools import chain, islice, pairwise
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from airflow_ddl_provider.engine import capture, loads, marks, stamps, sync
 from airflow_ddl_provider.engine.context import Context, TrackedTable, isolate_errors
@@ -32,6 +31,7 @@ from airflow_ddl_provider.model.states import State
 from airflow_ddl_provider.rows.checksum import Checksum, explaining, row_hashes
 from airflow_ddl_provider.rows.difference_filter import DifferenceFilter
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, distinct, unmatched, with_comparison_key
+from airflow_ddl_provider.rows.membership import filter_by_keys
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import canonical
 from airflow_ddl_provider.sources.base import Range, Snapshot
@@ -286,9 +286,10 @@ def _look_again(context: Context, before: TableRecord, first: Difference | None,
 def _having(
     rows: Iterable[pa.RecordBatch], key: list[TargetColumn], keys: Spool, wanted: bool
 ) -> Iterator[pa.RecordBatch]:
-    images = pa.chunked_array([with_comparison_key(batch, key)[COMPARISON_KEY] for batch in keys], pa.large_binary())
-    for batch in rows:
-        yield batch.filter(pc.equal(pc.is_in(with_comparison_key(batch, key)[COMPARISON_KEY], images), wanted))
+    def keys_of(batch: pa.RecordBatch) -> pa.Array:
+        return with_comparison_key(batch, key)[COMPARISON_KEY]
+
+    return filter_by_keys(rows, keys_of, list(map(keys_of, keys)), wanted)
 
 
 def _differences(

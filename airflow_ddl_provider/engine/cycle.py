@@ -8,11 +8,21 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from airflow_ddl_provider.engine import applying, archiving, capture, forecast, loads, outgrowth, requests, stamps
+from airflow_ddl_provider.engine import (
+    applying,
+    archiving,
+    capture,
+    forecast,
+    loads,
+    outgrowth,
+    requests,
+    stamps,
+    together,
+)
 from airflow_ddl_provider.engine.applying import NewLoad, PreparedCommit
 from airflow_ddl_provider.engine.context import Context, isolate_errors
 from airflow_ddl_provider.engine.observing import Observation, observe
@@ -23,6 +33,7 @@ from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model.column_types import Outgrown
 from airflow_ddl_provider.model.errors import ReloadNeeded, TableError, TransientError, Unreachable
+from airflow_ddl_provider.model.layout import TableIdentifier
 from airflow_ddl_provider.model.plan import Action
 from airflow_ddl_provider.model.schema import ResyncReason
 from airflow_ddl_provider.model.states import State, now
@@ -157,7 +168,8 @@ class Cycle:
 
     def _read(self, snapshot: Snapshot, plans: Sequence[PlannedTable]) -> Iterator[PreparedCommit | NewLoad]:
         spooled = 0
-        for planned in plans:
+        # The tables that commit together are read first, so that a load does not use up their room.
+        for planned in sorted(plans, key=lambda planned: not together.may_join(self.context, planned)):
             if not planned.plan.action.writes:
                 hold(self.session, planned)
             elif spooled > SPOOL_BYTES:
@@ -184,7 +196,7 @@ class Cycle:
             commit.planned.record.begin_commit(commit.write.schema_update.after.identifier)
         # If we die during a commit, the next cycle learns from this where to look for its stamp.
         session.flush()
-        for commit, outcome in parallel_map(context, commits, _send_unless_halted):
+        for commit, outcome in parallel_map(context, self._commit_together(commits, unfinished), _send_unless_halted):
             record = commit.planned.record
             with self._isolated(record):
                 if sent := outcome():
@@ -197,6 +209,22 @@ class Cycle:
             with self._isolated(load.planned.record):
                 loads.begin(context, session, load.planned, load.size, load.bounds)
             session.flush()
+
+    def _commit_together(
+        self, commits: Sequence[PreparedCommit], unfinished: Mapping[str, TableIdentifier | None]
+    ) -> list[PreparedCommit]:
+        """Commits the plain row changes in one transaction, and returns the commits that must go alone."""
+        alone = {commit.planned.record.uid: commit for commit in commits}
+        retried = {uid for uid, writing in unfinished.items() if writing}
+        for commit, outcome, seconds in together.send(self.context, commits, retried):
+            del alone[commit.planned.record.uid]
+            with self._isolated(commit.planned.record):
+                if isinstance(outcome, TransientError):
+                    raise outcome
+                self._committed(commit, outcome, seconds)
+        if len(alone) < len(commits):
+            self.session.flush()
+        return list(alone.values())
 
     def _committed(self, commit: PreparedCommit, written: Written, seconds: float) -> None:
         record, plan = commit.planned.record, commit.planned.plan

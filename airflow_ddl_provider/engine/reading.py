@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -20,6 +20,7 @@ from airflow_ddl_provider.model.layout import TableLayout
 from airflow_ddl_provider.model.types import MOMENTS
 from airflow_ddl_provider.rows.hashing import hex_digests
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, comparison_key, distinct, with_comparison_key
+from airflow_ddl_provider.rows.membership import filter_by_keys
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING, infinity_stand_ins
 from airflow_ddl_provider.sources.base import Keys, Mask, Parts, Range, Selection, Snapshot
@@ -127,11 +128,13 @@ class Reader:
     def changed(self, logged: list[pa.Table], parts: list[str]) -> tuple[Spool, Spool]:
         """Returns the rows that have these keys or are in these partitions, and the keys that no row has."""
         if not logged:
-            return self._spooled(self._rows(None, parts, [])), Spool()
+            return self._spooled(self._rows(None, parts, [], [])), Spool()
         keys = self._gathered(logged)
         returned: list[pa.Array] = []
-        rows = self._spooled(self._rows(keys, parts, returned))
-        return rows, Spool(self.conformer.keys(self._without(batch, returned)) for batch in keys.to_batches())
+        missing: list[pa.RecordBatch] = []
+        rows = self._spooled(self._rows(keys, parts, returned, missing))
+        deleted = self._without(missing, returned) if len(keys) > KEYS_PER_QUERY else missing
+        return rows, Spool(self.conformer.keys(batch) for batch in deleted if len(batch))
 
     def encoded(self, logged: list[pa.Table]) -> Spool:
         """Returns these keys in the target's types."""
@@ -142,27 +145,30 @@ class Reader:
         # Duplicates within one table do no harm: both go into one query, or are told apart by `_rows`.
         return self._with_twins(distinct(keys) if len(logged) > 1 else keys)
 
-    def _rows(self, keys: pa.Table | None, parts: list[str], returned: list[pa.Array]) -> Iterator[pa.RecordBatch]:
+    def _rows(
+        self, keys: pa.Table | None, parts: list[str], returned: list[pa.Array], missing: list[pa.RecordBatch]
+    ) -> Iterator[pa.RecordBatch]:
+        """Yields each row once. Adds its key to `returned`, and to `missing` the keys that their query did not give."""
         columns = self.conformer.columns
         for start in range(0, 0 if keys is None else len(keys), KEYS_PER_QUERY):
             assert keys is not None
             # Two keys that the source takes for equal may fall into two queries.
-            earlier = list(returned)
-            for batch in self.snapshot.rows(self.table, columns, Keys(keys.slice(start, KEYS_PER_QUERY))):
-                yield self._without(batch, earlier)
-                returned.append(self._comparison_keys(batch))
+            asked, earlier = keys.slice(start, KEYS_PER_QUERY), list(returned)
+            with _ending(batches := self.snapshot.rows(self.table, columns, Keys(asked))):
+                for batch in self._without(batches, earlier):
+                    yield batch
+                    returned.append(self._comparison_keys(batch))
+            missing.extend(self._without(asked.to_batches(), returned[len(earlier) :]))
         if parts:
-            for batch in self.snapshot.rows(self.table, columns, Parts(parts)):
-                yield self._without(batch, returned)
+            with _ending(batches := self.snapshot.rows(self.table, columns, Parts(parts))):
+                yield from self._without(batches, returned)
 
     def _comparison_keys(self, batch: pa.RecordBatch) -> pa.Array:
         columns = [self.conformer.key_texts(batch, id_) for id_ in self.table.key]
         return columns[0] if len(columns) == 1 else comparison_key(columns)
 
-    def _without(self, batch: pa.RecordBatch, seen: list[pa.Array]) -> pa.RecordBatch:
-        if not seen:
-            return batch
-        return batch.filter(pc.invert(pc.is_in(self._comparison_keys(batch), pa.chunked_array(seen))))
+    def _without(self, batches: Iterable[pa.RecordBatch], seen: list[pa.Array]) -> Iterator[pa.RecordBatch]:
+        return filter_by_keys(batches, self._comparison_keys, seen, wanted=False)
 
     def _with_twins(self, keys: pa.Table) -> pa.Table:
         """Adds the stand-in of each infinite key, and the reverse. A target with no infinity holds both as one key."""

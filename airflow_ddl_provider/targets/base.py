@@ -175,6 +175,8 @@ class Target(TargetCapabilities, ABC):
 
     parallel = False
     """Whether several connections can write to it at once."""
+    commits_together = False
+    """Whether `commit_together` can put several tables into one transaction."""
     single_process = False
     """Whether only one process can have it open. The ranges of a load then go into one task."""
     keeps_versions = False
@@ -269,6 +271,14 @@ class Target(TargetCapabilities, ABC):
     @abstractmethod
     def commit(self, write: Write) -> Written:
         """Commits the schema change, the rows and the stamp: all of them or none."""
+
+    def commit_together(self, writes: Sequence[Write]) -> Sequence[Written | TransientError | None]:
+        """Commits in one transaction those writes that change only rows, and returns the outcome of each write.
+
+        None says that it is left for `commit`, because it does more or has failed. With an error, the transaction as
+        a whole has failed, or its end is unknown.
+        """
+        return [None] * len(writes)
 
     def require_erasable(self, identifier: TableIdentifier, backup_tables: Sequence[str], spared: bool = False) -> None:
         """Raises TableError if `erase` would refuse, or with `spared` if `erase_history` would. It changes nothing."""

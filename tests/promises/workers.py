@@ -33,6 +33,7 @@ STEPS = {
         for step in ("begin_load", "stage", "commit", "discard")
     },
 }
+STEPS["Target.commit"].append("targets.sql.target:SqlTarget.commit_together")
 BESIDE = "after Source.confirm"
 """It is passed in a thread of its own, and so has no number."""
 

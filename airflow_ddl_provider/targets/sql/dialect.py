@@ -98,6 +98,10 @@ class Dialect(Target):
     stamp_columns = "(name text PRIMARY KEY, token text NOT NULL, stamp text NOT NULL, marks text NOT NULL)"
     or_abort = ""
     """Follows INSERT and UPDATE, where a table would otherwise settle a broken constraint by itself."""
+    check_at_once = ""
+    """The statement after which a transaction defers no constraint, in a database that can defer them."""
+    temporary_suffix = ""
+    """Tells apart the temporary tables of the copies that share a transaction."""
 
     @abstractmethod
     def transaction(self, identifier: TableIdentifier) -> AbstractContextManager[None]:
@@ -142,6 +146,13 @@ class Dialect(Target):
         """Locks the table's name for the session, so that the lock outlasts an ALTER whose client was killed."""
         return nullcontext()
 
+    def lock_shortage(self) -> str | None:
+        """Returns advice if the transaction holds so many locks that it should take on no further table."""
+        return None
+
+    def require_transactions(self, table: Inspected) -> None:
+        """Raises TableError if a rollback would not undo a write to this table."""
+
     def copy_in(self, table: str, columns: Sequence[TargetColumn], batches: Iterable[pa.RecordBatch]) -> None:
         """Loads rows in bulk. This and the next five methods serve `SqlMerger`, and no other merger needs them."""
         raise NotImplementedError
@@ -152,8 +163,9 @@ class Dialect(Target):
     def temporary(self, name: str, columns: Sequence[TargetColumn]) -> str:
         """Creates a table that lasts for this transaction, and returns its name as SQL."""
         definitions = ", ".join(f"{quote(column.name)} {column.type}" for column in columns)
-        self.execute(f"CREATE TEMPORARY TABLE {quote(name)} ({definitions})")
-        return quote(name)
+        table = quote(name + self.temporary_suffix)
+        self.execute(f"CREATE TEMPORARY TABLE {table} ({definitions})")
+        return table
 
     def prepare_join(self, table: str, key: Sequence[TargetColumn]) -> None:
         """Indexes or analyzes a newly filled table of ours, so that it is joined quickly."""

@@ -255,12 +255,17 @@ class MysqlTarget(MysqlRules, SqlTarget):
             identifier = write.found.layout.identifier
             with self.reading(identifier):
                 table = self.describe(identifier)
-            if table and table.marks["engine"] in ("MyISAM", "Aria", "MEMORY"):
-                raise TableError(
-                    f"The target table {identifier} has no transactions, so a failed commit could not be undone.",
-                    f"In the target run ALTER TABLE {mysql.ticked(identifier.schema, identifier.name)} ENGINE=InnoDB;",
-                )
+            if table:
+                self.require_transactions(table)
         return super().commit(write)
+
+    def require_transactions(self, table: Inspected) -> None:
+        if table.marks["engine"] in ("MyISAM", "Aria", "MEMORY"):
+            identifier = table.layout.identifier
+            raise TableError(
+                f"The target table {identifier} has no transactions, so a failed commit could not be undone.",
+                f"In the target run ALTER TABLE {mysql.ticked(identifier.schema, identifier.name)} ENGINE=InnoDB;",
+            )
 
     def create(self, layout: TableLayout) -> str:
         return mysql_ddl.create(layout, self._needs_key)
@@ -319,7 +324,7 @@ class MysqlTarget(MysqlRules, SqlTarget):
         parts = [f"{quote(column.name)} {column.type} NULL" for column in columns]
         parts += [f"KEY ({names(key)})"] if key and sum(key_bytes(column.type) for column in key) <= KEY_BYTES else []
         parts += [mysql_ddl.ROW_ID_COLUMN] if self._needs_key else []
-        table = quote(self._schema, name)
+        table = quote(self._schema, name + self.temporary_suffix)
         self.execute(f"CREATE TEMPORARY TABLE {table} ({', '.join(parts)}) {mysql_ddl.OPTIONS}")
         self._temporaries.append(table)
         return table

@@ -52,6 +52,7 @@ _DEPENDED_ON = ("0A000", "2BP01")
 class PostgresTarget(PostgresRules, SqlTarget):
     parallel = True
     merger_class = PostgresMerger
+    check_at_once = "SET CONSTRAINTS ALL IMMEDIATE"
 
     @cached_property
     def session(self) -> postgres.Session:
@@ -144,6 +145,14 @@ class PostgresTarget(PostgresRules, SqlTarget):
             )
             yield
 
+    def lock_shortage(self) -> str | None:
+        # All sessions share one table of locks, and dropping our temporary tables at the end takes yet more of it.
+        [(short,)] = self.query(
+            "SELECT 3 * count(*) > current_setting('max_locks_per_transaction')::bigint "
+            "* current_setting('max_connections')::int FROM pg_locks WHERE pid = pg_backend_pid()"
+        )
+        return "Raise the target's max_locks_per_transaction." if short else None
+
     def begin_load(self, load_id: str, schema_update: SchemaUpdate) -> str:
         self.prepare_schema(schema_update.after.identifier)
         return super().begin_load(load_id, schema_update)
@@ -188,6 +197,10 @@ class PostgresTarget(PostgresRules, SqlTarget):
     def query(self, statement: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(statement.encode()).fetchall()
 
+    def set_local(self, setting: str, value: str) -> None:
+        """Sets a setting for this transaction. As a parameter, the value is not logged with a failed statement."""
+        self.connection.execute("SELECT FROM set_config(%s, %s, true)", [setting, value])
+
     def copy_in(self, table: str, columns: Sequence[TargetColumn], batches: Iterable[pa.RecordBatch]) -> None:
         postgres.copy_in(self.connection, f"{table} ({names(columns)})", batches)
 
@@ -208,6 +221,14 @@ class PostgresTarget(PostgresRules, SqlTarget):
         )
         marks = {"oid": oid, "stamps": stamps_oid, "columns": {column.name: column.id for column in columns}}
         return Inspected(TableLayout(identifier, columns, tuple(key or ()), key_name=key_name), marks)
+
+    def exists(self, identifier: TableIdentifier) -> bool:
+        return not self._lacking(str(identifier)) and bool(
+            self.query(
+                "SELECT FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace "
+                f"WHERE nspname = {literal(identifier.schema)} AND relname = {literal(identifier.name)}"
+            )
+        )
 
     def disturbance(self, stamped: dict[str, Any], marks: dict[str, Any]) -> str | bool:
         if stamped["stamps"] != marks["stamps"]:
@@ -280,6 +301,7 @@ class PostgresTarget(PostgresRules, SqlTarget):
 
     def temporary(self, name: str, target_columns: Sequence[TargetColumn]) -> str:
         columns = ", ".join(f"{quote(column.name)} {column.type}" for column in target_columns)
+        name += self.temporary_suffix
         self.execute(f"CREATE TEMPORARY TABLE {quote(name)} ({columns}) ON COMMIT DROP")
         return quote("pg_temp", name)
 

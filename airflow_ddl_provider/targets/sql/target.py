@@ -11,7 +11,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from airflow_ddl_provider.model.custom_ddl import update_after, update_before
-from airflow_ddl_provider.model.errors import Problem, TableError
+from airflow_ddl_provider.model.errors import Problem, TableError, TransientError
 from airflow_ddl_provider.model.layout import InspectedTable, SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.types import Type
 from airflow_ddl_provider.rows.spool import Spool
@@ -23,6 +23,7 @@ from airflow_ddl_provider.targets.sql.merging import NothingDiffers
 from airflow_ddl_provider.targets.sql.staging import StagingArea
 from airflow_ddl_provider.targets.sql.stamps import STAMPS, StoredStamp
 from airflow_ddl_provider.targets.sql.stepwise import Stepwise, scratch
+from airflow_ddl_provider.targets.sql.together import JointCommit
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 class SqlTarget(StagingArea):
     """A database subclasses this, and fills in the methods of `Dialect`."""
 
-    runs_sql = True
+    runs_sql = commits_together = True
 
     def name_history(self, schema_update: SchemaUpdate, origin: TableIdentifier | None) -> NameHistory:
         return NameHistory(self, schema_update, origin)
@@ -135,6 +136,9 @@ class SqlTarget(StagingArea):
         if isinstance(write.operation, Publish) or (isinstance(write.operation, Replace) and write.operation.load):
             self._renew_statistics(identifier)
         return written
+
+    def commit_together(self, writes: Sequence[Write]) -> Sequence[Written | TransientError | None]:
+        return JointCommit(self, writes).run()
 
     def _renew_statistics(self, identifier: TableIdentifier) -> None:
         try:
