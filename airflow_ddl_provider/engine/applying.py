@@ -10,7 +10,7 @@ from datetime import datetime
 
 import pyarrow as pa
 
-from airflow_ddl_provider.engine import departures, loads, marks, restoring, stamps
+from airflow_ddl_provider.engine import departures, key_spellings, loads, marks, restoring, stamps
 from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.engine.departures import Departures
 from airflow_ddl_provider.engine.planning import PlannedTable
@@ -26,6 +26,7 @@ from airflow_ddl_provider.model.schema import ResyncReason
 from airflow_ddl_provider.model.states import SYSTEM, Severity, State, now
 from airflow_ddl_provider.model.sync_columns import commit_time, former_names, without_sync_columns
 from airflow_ddl_provider.rows.checksum import Checksum
+from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.sources.base import Bound, Size, Snapshot
 from airflow_ddl_provider.targets.base import Patch, Publish, Replace, Staged, Write, Written
 
@@ -48,6 +49,8 @@ class PreparedCommit:
     tally: Tally = field(default_factory=Tally)
     departures: Departures | None = None
     """Set if the table has a row filter."""
+    source_keys: Spool = field(default_factory=Spool)
+    """The source's keys, if the rows that the commit restores need their spelling."""
 
 
 @dataclass(frozen=True)
@@ -182,7 +185,8 @@ def _commit_of(
         write, leaving = departures.read(reader, write, list(logged), list(parts), planned.plan.narrows)
     earlier = None if write.has_all_rows or planned.stamp is None else planned.stamp.lossy
     lossy = planned.tracked.policy.unfit if tally.nulled or tally.truncated else earlier
-    return PreparedCommit(planned, replace(write, stamp=replace(write.stamp, lossy=lossy)), rows, tally, leaving)
+    keys = reader.all_keys() if key_spellings.unspelled(write.schema_update) else Spool()
+    return PreparedCommit(planned, replace(write, stamp=replace(write.stamp, lossy=lossy)), rows, tally, leaving, keys)
 
 
 def _removes_excluded(planned: PlannedTable) -> bool:
@@ -231,6 +235,7 @@ def completed(context: Context, work: PreparedCommit) -> Write:
     """Returns the write with what only the target can tell: the rows to restore, and those that leave the filter."""
     tracked = work.planned.tracked
     write = restoring.with_restored(context.target, tracked, work.write, ours=work.planned.stamp is not None)
+    write = replace(write, restored=key_spellings.spelled_as(write.restored, work.source_keys, write.schema_update))
     return departures.applied(context.target, tracked.table, write, work.departures) if work.departures else write
 
 

@@ -172,6 +172,9 @@ def touch_reason(
     carried = stamp is not None and capabilities.readable and bool(update.after.key)
     if update.clear and not carried:
         return None
+    # A crash may have come between the target's rename and its commit, so the stamp's name counts.
+    if stamp and stamp.layout.identifier != update.after.identifier:
+        return "the copy takes a name under which later times may have been read"
     added, bearers = {column.id for column in update.added}, _bearers(stamp) if stamp else {}
     for column in taken_up(update):
         if column.sync == "synced_at" or (column.sync == "deleted_flag" and column.id in added):

@@ -298,3 +298,29 @@ def test_a_key_of_any_precision_finds_its_rows_as_text_and_as_a_decimal_again(wo
     world.change("ALTER TABLE t ALTER id TYPE numeric USING id::numeric")
     assert [float(id_) for id_, gone in world.target.rows("t", "id", "_gone") if gone] == [200]
     assert (state(world), len(times(world)), events(world, "kept_aside")) == ("active", 4, [])
+
+
+@pytest.mark.parametrize("target_kind", ["iceberg", "postgres", "sqlite"])
+def test_a_copy_that_takes_a_name_in_a_later_cycle_has_no_time_that_was_seen_under_it(world):
+    begin(world)
+    world.settle("CREATE TABLE t_new (LIKE t INCLUDING ALL); INSERT INTO t_new VALUES (1, 11, 'backfilled')")
+    world.settle("UPDATE t SET a = 0")
+    last = max(map(moment, times(world).values()))
+    world.settle("ALTER TABLE t RENAME TO t_old")
+    world.settle("ALTER TABLE t_new RENAME TO t")
+    assert world.target.rows("t", "id", "a") == [(1, 11)] and moment(times(world)[1]) > last
+    assert world.loads()["public.t"] == 1
+
+
+@pytest.mark.parametrize("target_kind", ["iceberg"])
+@pytest.mark.parametrize(
+    ("change", "more"), [("ALTER TABLE t ALTER id TYPE text", []), ("INSERT INTO t VALUES ('NaN', 1)", [("NaN", 1)])]
+)
+def test_a_decimal_key_that_becomes_text_takes_the_sources_spelling(world, change, more):
+    world.subscribe(**on(**ALL))
+    world.change("CREATE TABLE t (id numeric, n int, PRIMARY KEY (id, n))")
+    world.change("INSERT INTO t VALUES (1.50, 1), (1.5, 2), (1.500, 3), (10, 1), (20.0, 1), (30, 1)")
+    world.change("DELETE FROM t WHERE id = 30")
+    world.change(change)
+    live = [("1.5", 2), ("1.50", 1), ("1.500", 3), ("10", 1), ("20.0", 1), *more]
+    assert set(world.target.rows("t", "id", "n", "_gone")) == {*((*key, False) for key in live), ("30", 1, True)}

@@ -174,11 +174,13 @@ class Step:
         differing = [(name, *values) for name, *values in pairs if values[0] != values[1]]
         if any(name not in self.retyped or _loose(one) != _loose(other) for name, one, other in differing):
             return True
-        return None if differing or self.passed_on else False
+        return None if differing or self.passed_on or before.table != now.table else False
 
     def _keyless_faults(self):
         before, now = self.before, self.now
         if not self.timed or before.key or before.sources != now.sources or self.retyped or before.reshuffled:
+            return []
+        if before.table != now.table and all(map(self._is_new, now.rows)):
             return []
 
         def counted(rows):
