@@ -17,7 +17,7 @@ careful = Subscription(
     overrides={
         "*": TableOptions(
             exclude_columns=["*password*", "*secret*", "*token*", "*api_key*", "ssn*", "*_ssn"],
-            hash_columns=["*email", "*phone"],
+            hash_columns=["*email*", "*phone*"],
         ),
         "public.customers": TableOptions(where="NOT opted_out"),
     },

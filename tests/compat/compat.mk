@@ -4,7 +4,7 @@ COMPAT ?= /var/tmp/airflow-ddl-provider
 POSTGRES_18 := $(COMPAT)/servers/usr/lib/postgresql/18/bin
 PYTEST := $(BIN)/pytest -n $(WORKERS)
 COMPAT_PARTS := compat-mysql compat-postgres compat-iceberg compat-fab compat-lowest compat-upgrade compat-upkeep compat-duckdb compat-dbt \
-	compat-extensions compat-continuous
+	compat-extensions compat-continuous compat-privacy
 
 .PHONY: compat $(COMPAT_PARTS)
 
@@ -51,6 +51,9 @@ compat-upkeep: .venv/.all servers
 
 compat-continuous: .venv/.all servers
 	$(BIN)/pytest tests/compat/test_continuous.py
+
+compat-privacy: .venv/.all servers
+	$(BIN)/pytest tests/compat/test_privacy.py
 
 compat-duckdb: .venv/.all servers
 	$(PYTEST) tests/compat/test_duckdb.py

@@ -1,5 +1,6 @@
 """Connections keep their TLS, secrets and values stay out of sight, names stay text, and limits refuse clearly."""
 
+import logging
 import os
 import subprocess
 from pathlib import Path
@@ -97,6 +98,7 @@ def test_no_byte_holds_what_is_excluded_hashed_filtered_or_waiting(world, add, s
     protected = {"excluded": ["*password*"], "hashed": ["*email*", "log?n"]}
     use_key(monkeypatch, HASH_KEY)
     world.configure(range_megabytes=0.012)
+    caplog.set_level(logging.DEBUG, "airflow_ddl_provider")
 
     def subscribe():
         options = TableOptions(
@@ -109,6 +111,8 @@ def test_no_byte_holds_what_is_excluded_hashed_filtered_or_waiting(world, add, s
 
     def search(settled=False):
         shown = str([world.hook.status(), world.hook.events(), world.hook.plan(), caplog.text]).encode()
+        # The page shows the filter.
+        assert leaks.marked(leaks.pages_of(world.subscription)).keys() == {OUTSIDER}, history.done
         assert not leaks.marked(leaks.stored_by(world.target) | {"what people see": shown}), history.done
         # The ledger holds the subscription, and keys until they are done with.
         allowed = {OUTSIDER} if settled else {OUTSIDER, "hush-key"}
@@ -142,11 +146,13 @@ def test_no_byte_holds_what_is_excluded_hashed_filtered_or_waiting(world, add, s
             for path in world.ledger.path.parent.glob(f"{world.ledger.path.name}*"):
                 path.unlink()
         if "reload" in event:
-            world.hook.sync(run_loads=False)
+            # A table that waits for a person would stage nothing.
+            settle()
             world.hook.request(Verb.RELOAD, "*")
         if "kill" in event:
             staged = event == "killed reload" and has_ids
-            Worker(world, at="after Target.stage" if staged else history.random.randint(1, 8)).join()
+            worker = Worker(world, at="after Target.stage" if staged else history.random.randint(1, 8))
+            assert worker.join() or not staged, "the kill was to leave a staged range behind"
             search()
         settle()
         search(settled=True)

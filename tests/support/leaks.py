@@ -11,6 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from airflow_ddl_provider.hooks import SubscriptionHook
 from tests.support.contract import quote
 from tests.support.postgres import PostgresDatabase
 
@@ -64,6 +65,18 @@ def stored_by(database):
     # A backlog's keys are a compressed Arrow stream.
     streams = [cell for cell in cells if isinstance(cell, bytes) and cell.startswith(b"\xff" * 4)]
     return files | {"backlogs": str([pa.ipc.open_stream(cell).read_all().to_pydict() for cell in streams]).encode()}
+
+
+def pages_of(subscription):
+    """Returns the page's views of each table and of the open plans, rendered with no server."""
+    from airflow_ddl_provider.ui import app, views
+
+    name, controls = subscription.name, views.Controls(subscription.name, "running", {})
+    with SubscriptionHook.open_ledger() as ledger:
+        tables = {r.name: views.table(ledger, subscription, r.name) for r in ledger.preview(name).records.values()}
+        pages = {table: app._html("table.html", controls=controls, **shown) for table, shown in tables.items() if shown}
+        pages["plans"] = app.plans(subscription, ledger)
+    return {place: page.body for place, page in pages.items()}
 
 
 def marked(places, mark=rb"hush-[a-z]+"):

@@ -1,31 +1,37 @@
 """Nothing that Airflow stores or shows holds a value that must stay out of the copy."""
 
+import json
+
 import pytest
 
 from airflow_ddl_provider import Policy, TableOptions
+from tests.airflow_layer.conftest import airflow, deploy, pg, pg_target, shared_ledger, statsd  # noqa: F401 - fixtures
 from tests.airflow_layer.test_under_airflow import first_run, green
 from tests.support import leaks
 from tests.support.hashes import hashed
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("airflow_layer")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("privacy")]
 
 
-def test_no_log_xcom_lineage_or_page_holds_a_protected_value(airflow, pg, deploy):
+def test_no_log_xcom_lineage_or_page_holds_a_protected_value(airflow, pg, deploy):  # noqa: F811
     pg.sql("""
         CREATE TABLE t (email text PRIMARY KEY, email2 text, password text, amount text, tenant int);
         INSERT INTO t SELECT 'hush-key-' || n, 'hush-hashed', 'hush-excluded',
             CASE n % 9 WHEN 0 THEN 'hush-filtered' ELSE '1' END, n % 9
         FROM generate_series(1, 5000) n; ANALYZE t
     """)
+    where = "tenant <> 0 AND amount <> 'the-literal'"
     options = TableOptions(
-        exclude_columns=["*password*"], hash_columns=["*email*"], where="tenant <> 0", types={"amount": "integer"}
+        exclude_columns=["*password*"], hash_columns=["*email*"], where=where, types={"amount": "integer"}
     )
     pg.subscribe(hash_key_conn_id="secret_key", policy=Policy(add="review"), overrides={"*": options})
     airflow.add_connection("secret_key", {"conn_type": "generic", "password": "the-pepper"})
     deploy("""
         from airflow.providers.openlineage.utils.selective_enable import enable_lineage
         dags = build_dags(sub, schedule=None, upkeep_schedule=None, default_args={"retries": 0})
-        enable_lineage(dags.sync.get_task("apply_ddl"))
+        # A table with a waiting column is altered by whichever of these runs its cycle first.
+        for task in ("apply_ddl", "request_review"):
+            enable_lineage(dags.sync.get_task(task))
     """)
     green(airflow.trigger(f"{pg.name}_sync"))
     assert green(first_run(airflow, f"{pg.name}_reload")).log("load_range").count("is staged") > 1
@@ -44,5 +50,9 @@ def test_no_log_xcom_lineage_or_page_holds_a_protected_value(airflow, pg, deploy
         stored |= {t: str(connection.execute(f'SELECT t::text FROM "{t}" t').fetchall()).encode() for (t,) in tables}
     assert pg.name.encode() in stored["xcom"]
     assert not leaks.marked(stored | pages | leaks.stored_by(pg.target))
-    assert not leaks.marked(leaks.contents(airflow.home / "logs") | pages, rb"the-pepper")
-    assert pg.name.encode() in stored[str(airflow.home / "lineage.json")]
+    lineage = stored[str(airflow.home / "lineage.json")]
+    told = leaks.contents(airflow.home / "logs") | {"xcom": stored["xcom"], "lineage": lineage}
+    assert not leaks.marked(told | pages | leaks.stored_by(pg.target) | leaks.stored_by(pg.ledger), rb"the-pepper")
+    assert not leaks.marked(told, rb"the-literal")
+    written, *_ = (output for line in lineage.splitlines() for output in json.loads(line)["outputs"])
+    assert written["facets"]["columnLineage"]["fields"]["contact"]["inputFields"][0]["transformations"][0]["masking"]
