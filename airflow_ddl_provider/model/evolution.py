@@ -296,18 +296,26 @@ class SchemaEvolver:
         if self.other is None or not (kept := self.other.layout.having(Role.KEPT)):
             return set()
         excluded = {self.table.column(id_).name for id_ in self.resolved.excluded - self.resolved.held}
-        excluded |= self.resolved.absent
         names = {column.name for column in (*kept, *self.other.layout.key_columns)} - excluded
         hashed = [self._name(self.table.column(id_)) for id_ in self.resolved.hashed]
-        entries = (*self.resolved.excluded_patterns, *self.resolved.hashed_names, *hashed)
+        entries = (
+            *self.resolved.excluded_names,
+            *self.resolved.excluded_patterns,
+            *self.resolved.hashed_names,
+            *hashed,
+        )
         return {name for name in names if not catches_kept(entries, name)}
 
     def _is_newly_hidden(self, kept: TargetColumn) -> bool:
         """Returns whether an exclusion catches a column that the source does not feed, or no longer will."""
         if kept.role in (Role.KEPT, Role.REPLICATED) and catches_kept(self.resolved.excluded_patterns, kept.name):
             return True
-        known = self.stamp is None or kept.name in self.stamp.bindings.pinned
-        return kept.name in self.resolved.absent and kept.role == Role.KEPT and not known
+        if self.stamp is None or kept.role != Role.KEPT:
+            return False
+        # Under an exclusion that the last commit already had, a kept column of that name came from another column.
+        known, copied = self.stamp.bindings.pinned, {self.moved.get(c.source or "") for c in self.stamp.layout.columns}
+        new = [name for name, ids in self.resolved.excluded_names.items() if name not in known or copied & set(ids)]
+        return catches_kept(new, kept.name)
 
     def _name(self, column: Column) -> str:
         return self.resolved.names.get(column.id, column.name)

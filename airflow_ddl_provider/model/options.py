@@ -11,7 +11,7 @@ from functools import reduce
 from typing import get_args
 
 from airflow_ddl_provider.model import row_filters, type_names
-from airflow_ddl_provider.model.column_patterns import catches
+from airflow_ddl_provider.model.column_patterns import catches, catches_kept
 from airflow_ddl_provider.model.drift import pair_columns
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.hashing import HashKey
@@ -49,9 +49,10 @@ class ResolvedOptions:
     problem: TableError | None = None
     partition: tuple[tuple[str, str], ...] = ()
     """Transforms, each with its column."""
-    absent: frozenset[str] = frozenset()
-    """Excluded names that no column of the source has now."""
+    excluded_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Maps each exact name in `exclude_columns` to the ids of its columns."""
     excluded_patterns: tuple[str, ...] = ()
+    """The patterns in `exclude_columns`, and the names that `column_names` gives to excluded columns."""
     hashed: frozenset[str] = frozenset()
     hashed_outright: frozenset[str] = frozenset()
     """Those of `hashed` that no mere pattern has caught."""
@@ -192,8 +193,9 @@ def repinned(bindings: OptionBindings, earlier: OptionBindings, renames: Mapping
 
 def with_kept(subscription: Subscription, bindings: OptionBindings, layout: TableLayout) -> OptionBindings:
     """Pins the exclusions and hashes that name a kept column, so that they do not count as typos."""
-    kept = {column.name for column in layout.having(Role.KEPT)}
-    names = kept.intersection(options_of(subscription, "", bindings).protected)
+    kept = [column.name for column in layout.having(Role.KEPT)]
+    protected = options_of(subscription, "", bindings).protected
+    names = {name for name in protected if any(catches_kept([name], column) for column in kept)}
     return replace(bindings, pinned=dict.fromkeys(sorted(names), ()) | bindings.pinned)
 
 
@@ -228,8 +230,11 @@ def resolve(
         name=filled(template, table),
         template=template,
         excluded=excluded,
-        absent=frozenset(options.exclude_columns) - ids.keys(),
-        excluded_patterns=tuple(filter(is_wildcard, options.exclude_columns)),
+        excluded_names={n: bindings.pinned.get(n, ()) for n in options.exclude_columns if not is_wildcard(n)},
+        excluded_patterns=(
+            *filter(is_wildcard, options.exclude_columns),
+            *(new for name, new in options.column_names.items() if catches(options.exclude_columns, name)),
+        ),
         hashed=hidden - excluded,
         hashed_outright=pinned_ids(bindings, (name for name in options.hash_columns if not is_wildcard(name))),
         hashed_names=(*options.hash_columns, *aliases),

@@ -26,3 +26,17 @@ def test_a_pattern_catches_present_kept_and_later_columns_and_holds_them_through
     assert world.target.rows("u") == [(1, "d")]
     assert set(world.states().values()) == {"active"}
     assert world.loads().total() == 2
+
+
+@pytest.mark.parametrize("target_kind", ["sqlite"])
+def test_a_new_exclusion_removes_the_kept_columns_that_had_its_name(world):
+    world.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, ssn text, pin text, v text); INSERT INTO t VALUES (1, 'a', 'b', 'c')"
+    )
+    world.subscribe(overrides={"public.t": TableOptions(column_names={"pin": "code"})})
+    world.sync()
+    world.change("ALTER TABLE t DROP ssn, DROP pin, DROP v", "ALTER TABLE t ADD ssn text")
+    assert set(columns(world, "t")) == {"id", "ssn__dropped_1", "code", "v", "ssn"}
+    world.subscribe(overrides={"public.t": TableOptions(column_names={"pin": "code"}, exclude_columns=["ssn", "pin"])})
+    world.sync()
+    assert (world.states(), columns(world, "t")) == ({"public.t": "active"}, ["id", "v"])
