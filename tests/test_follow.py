@@ -15,9 +15,9 @@ import pytest
 
 from airflow_ddl_provider import Policy, TableOptions
 from airflow_ddl_provider.engine import following, loads
-from airflow_ddl_provider.ledger import store
+from airflow_ddl_provider.ledger import session, store
 from airflow_ddl_provider.ledger.records import Verb
-from airflow_ddl_provider.model.errors import SetupError
+from airflow_ddl_provider.model.errors import InvalidRequest, SetupError
 from tests.support.airflow_server import wait_for
 
 HOUR = timedelta(hours=1)
@@ -149,6 +149,39 @@ def test_it_goes_on_through_a_large_load_and_an_outage_and_keeps_few_samples(mak
     world.change_connection("target", password="wrong")
     with pytest.raises(SetupError):
         world.hook.follow(timedelta())
+
+
+def test_a_run_stops_rather_than_bring_back_a_column_that_newer_options_exclude(make_world):
+    world = make_world(target="sqlite")
+    world.settle("CREATE TABLE t (id int PRIMARY KEY, secret text); INSERT INTO t VALUES (1, 'a')")
+
+    def exclude_once(*_):
+        if not world.hook.subscription.overrides:
+            world.subscribe(overrides={"public.t": TableOptions(exclude_columns=["secret"])})
+            world.hook.sync()
+            world.source.sql("INSERT INTO t VALUES (2, 'b')")
+        else:
+            stop.set()
+
+    stop = threading.Event()
+    with pytest.raises(InvalidRequest, match="has run with other options"):
+        world.hook.follow(HOUR, stop=stop, on_cycle=exclude_once)
+    assert world.target.sql("SELECT * FROM t") == [(1,)]
+
+
+def test_the_backlog_of_a_waiting_table_does_not_grow_by_a_batch_for_each_cycle(make_world, monkeypatch):
+    monkeypatch.setattr(session, "FOLD_BATCHES", 3)
+    world = make_world(target="sqlite")
+    world.settle("CREATE TABLE t (a int, b text, PRIMARY KEY (a, b)); INSERT INTO t VALUES (0, 'x')")
+    world.hook.suspend("public.t")
+    for change in ("INSERT INTO t VALUES (1, 'x')", "UPDATE t SET b = 'y' WHERE a = 1", "DELETE FROM t WHERE a = 0"):
+        world.sql(change)
+        world.hook.follow(timedelta())
+    with world.hook.open_ledger() as ledger:
+        assert [batch.keys for backlog in ledger.preview(world.name).backlog.values() for batch in backlog] == [3]
+    world.hook.resume("public.t")
+    world.settle()
+    assert world.loads() == {"public.t": 1}
 
 
 def test_a_source_with_no_log_is_compared_by_the_clock(make_world):

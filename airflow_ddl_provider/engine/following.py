@@ -20,8 +20,9 @@ from airflow_ddl_provider.engine import outages, sync
 from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.engine.cycle import Cycle, TableChange
 from airflow_ddl_provider.engine.staging import BackgroundStaging, Connect
-from airflow_ddl_provider.ledger.records import TableRecord
+from airflow_ddl_provider.ledger.records import SubscriptionHeader, TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.errors import Busy, InvalidRequest, Problem
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.states import State
@@ -40,6 +41,14 @@ _REST_PER_LOOK = 25
 _WAITING = (State.ERROR, State.REFRESH_REQUIRED, State.AWAITING_APPROVAL)
 
 OnCycle = Callable[[list[TableChange], Problem | None], None]
+
+
+class Superseded(InvalidRequest):
+    """Another caller has run the subscription with other options, or has removed it, since the run began."""
+
+    def __init__(self, cause: str, changes: list[TableChange]) -> None:
+        super().__init__(cause, "To go on following, start again with the current definition.")
+        self.changes = changes
 
 
 class _Retry(NamedTuple):
@@ -67,6 +76,8 @@ class Follower:
         self.began = 0.0
         """When the last cycle began."""
         self.last_event = 0
+        self.stored: SubscriptionHeader | None = None
+        """Holds our definition as the ledger gives it back, once a cycle has stored it."""
         self.parsed: dict[str, TableRecord] = {}
         self.retries: dict[str, _Retry] = {}
         """The tables that a cycle has left unwritten, by name."""
@@ -167,15 +178,26 @@ class Follower:
     def _run_cycle(
         self, context: Context, watch: LogWatch | None, session: LedgerSession, only: Collection[str] | None
     ) -> None:
+        if self.stored and session.header.definition != self.stored.definition:
+            # Our older options would bring back a column that is now excluded, or a subscription that is gone.
+            what = "was removed" if session.header.definition is None else "has run with other options"
+            cause = f"Subscription {session.name} {what} since this run began, so the run has stopped."
+            raise Superseded(cause, list(self.totals.values()))
+        if only is not None and context.ledger.last_event_id(session.name) != self.last_event:
+            # Another caller may have used newer settings or a newer hash key. A new round reads them too.
+            self.whole = True
+            return
         self.began = time.monotonic()
         if only is None:
             self.staging.finished.clear()
         if watch:
             watch.before_cycle()
-        foreign_events = only is not None and context.ledger.last_event_id(session.name) != self.last_event
         report = Cycle(context, session, only).run()
+        if only is None:
+            self.stored = from_json(SubscriptionHeader, to_json(session.header))
+            session.fold_backlogs()
         self.last_event = context.ledger.last_event_id(session.name)
-        self.whole = foreign_events or session.took_requests
+        self.whole = session.took_requests
         # A source that has just changed is likely to have changed again, and a look would cost half a cycle.
         self.again = bool(watch and report.changes)
         tries = {name: self.retries.get(name, _Retry(0, 0)).tries + 1 for name in report.hindered}

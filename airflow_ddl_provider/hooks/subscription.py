@@ -155,7 +155,8 @@ class SubscriptionHook(BaseHook):
     ) -> list[TableChange]:
         """Runs cycles for this long: one whenever the source's log has a change, and at least one a minute.
 
-        It goes on through an outage, which `health` tells. It raises only if the cycles are failing when it ends.
+        It goes on through an outage, which `health` tells. It raises if the cycles are failing when it ends. It raises
+        InvalidRequest if another caller runs the subscription with other options, or removes it.
 
         :param interval: the least time between two cycles. Default: none for a SQL target, and a minute for Iceberg.
         :param run_loads: False leaves the ranges of large loads to `load_range`.

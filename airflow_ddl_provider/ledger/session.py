@@ -34,12 +34,15 @@ from airflow_ddl_provider.model.errors import Busy
 from airflow_ddl_provider.model.schema import ResyncReason
 from airflow_ddl_provider.model.states import SYSTEM, Event, Severity, State
 from airflow_ddl_provider.model.wording import with_type_names
+from airflow_ddl_provider.rows.matching import distinct
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _CHUNK = 500
+_SMALL_BATCH_KEYS = 10_000
+FOLD_BATCHES = 20
 _SAMPLES_KEPT = timedelta(days=3)
 _SEVERITY = {
     State.ERROR: Severity.ERROR,
@@ -248,9 +251,25 @@ class LedgerSession:
     def resyncs(self, record: TableRecord, *kinds: ResyncReason) -> list[Batch]:
         return [batch for batch in self.backlog[record.uid] if batch.resync_reason in kinds]
 
-    def keys(self, record: TableRecord) -> Iterator[pa.Table]:
+    def fold_backlogs(self) -> None:
+        """Joins each waiting table's small batches of keys, and flushes. Every session reads the list of batches."""
+
+        def is_small(batch: Batch) -> bool:
+            return 0 < batch.keys < _SMALL_BATCH_KEYS
+
+        crowded = [r for r in self.records.values() if sum(map(is_small, self.backlog[r.uid])) >= FOLD_BATCHES]
+        for record in crowded:
+            by_schema: dict[pa.Schema, list[pa.Table]] = defaultdict(list)
+            for keys in self.keys(record, is_small):
+                by_schema[keys.schema].append(keys)
+            self.retire(record, is_small)
+            for tables in by_schema.values():
+                self.add_keys(record, distinct(pa.concat_tables(tables).combine_chunks()))
+            self.flush()
+
+    def keys(self, record: TableRecord, which: Callable[[Batch], bool] = lambda _: True) -> Iterator[pa.Table]:
         """Yields the keys in a table's backlog, as flushed."""
-        for chunk in _chunks([batch.number for batch in self.backlog[record.uid] if batch.keys]):
+        for chunk in _chunks([batch.number for batch in self.backlog[record.uid] if batch.keys and which(batch)]):
             with self._database.transaction() as connection:
                 blobs = connection.scalars(self._select(t.backlog, "key_data").where(t.backlog.c.number.in_(chunk)))
                 tables = [pa.ipc.open_stream(blob).read_all() for blob in blobs]

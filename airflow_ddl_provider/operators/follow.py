@@ -60,16 +60,23 @@ class FollowOperator(SyncOperator):
             self._stop.set()
 
     def cycles(self, hook: SubscriptionHook, context: Context) -> list[TableChange]:
+        from airflow_ddl_provider.engine.following import Superseded
+
         self._stop = threading.Event()
         duration = min(self.duration, self.execution_timeout * 0.8) if self.execution_timeout else self.duration
         with self._attended(hook, context):
-            return hook.follow(
-                duration,
-                self.interval,
-                run_loads=self.run_loads and not self.reload_dag_id,
-                stop=self._stop,
-                on_cycle=lambda _, failure: self._note_outcome(context, failure),
-            )
+            try:
+                return hook.follow(
+                    duration,
+                    self.interval,
+                    run_loads=self.run_loads and not self.reload_dag_id,
+                    stop=self._stop,
+                    on_cycle=lambda _, failure: self._note_outcome(context, failure),
+                )
+            except Superseded as ending:
+                # The next run reads the DAG file again.
+                self.log.info("%s", ending.cause)
+                return ending.changes
 
     def _note_outcome(self, context: Context, failure: Problem | None) -> None:
         """Announces a failure of the ledger itself when it repeats, and hands it to the ledger when that is back."""
