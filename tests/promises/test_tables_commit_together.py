@@ -75,10 +75,17 @@ def test_tables_in_trouble_drop_out_alone_and_the_others_commit_together(world, 
         each = " UNION ".join(f"SELECT xmin::text FROM public.{book} WHERE id = 1" for book in BOOKS)
         return len(world.target.sql(each))
 
+    def noting_the_wait(commit, write):
+        waits.extend(commit.target.query("SHOW lock_timeout")[0])
+        return write_table(commit, write)
+
+    waits, write_table = [], together.JointCommit._write
+    monkeypatch.setattr(together.JointCommit, "_write", noting_the_wait)
     transfer(world, *troubled)
     with world.target.connect() as holder, holder.transaction():
         holder.execute("LOCK public.locked IN SHARE MODE")
         world.sync()
+    assert (waits[0], waits[-1]) == ("1s", "50ms"), "the others wait in full for one locked table only"
     world.assert_equal(*BOOKS)
     assert writers() == 1
     assert [world.states()[f"public.{table}"] for table in troubled] == ["error", "error", "active"]

@@ -100,6 +100,8 @@ class Dialect(Target):
     """Follows INSERT and UPDATE, where a table would otherwise settle a broken constraint by itself."""
     check_at_once = ""
     """The statement after which a transaction defers no constraint, in a database that can defer them."""
+    wait_briefly = ""
+    """The statement after which a transaction hardly waits for a lock, in a database that has one."""
     temporary_suffix = ""
     """Tells apart the temporary tables of the copies that share a transaction."""
 

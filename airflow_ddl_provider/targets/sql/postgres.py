@@ -53,6 +53,7 @@ class PostgresTarget(PostgresRules, SqlTarget):
     parallel = True
     merger_class = PostgresMerger
     check_at_once = "SET CONSTRAINTS ALL IMMEDIATE"
+    wait_briefly = "SET LOCAL lock_timeout = '50ms'"
 
     @cached_property
     def session(self) -> postgres.Session:

@@ -51,7 +51,7 @@ class JointCommit:
         self.target = target
         self.waiting = {number: write for number, write in enumerate(writes) if changes_only_rows(write)}
         self.outcomes: list[Written | TransientError | None] = [None] * len(writes)
-        self.checks_at_once = False
+        self.checks_at_once = self.met_lock = False
         self.current: int | None = None
         """The write that is running."""
         self.committing = False
@@ -76,6 +76,7 @@ class JointCommit:
         refused = isinstance(error, TableError | TransientError) and not isinstance(error, Unreachable)
         if self.current is not None:
             del self.waiting[self.current]
+            self.met_lock |= refused and isinstance(error, TransientError)
         elif self.committing and refused and self.target.check_at_once and not self.checks_at_once:
             # A deferred constraint or trigger has failed. Running them after each statement shows whose it is.
             self.checks_at_once = True
@@ -93,6 +94,9 @@ class JointCommit:
             with target.transaction(target.stamps_of(schema)):
                 if self.checks_at_once:
                     target.execute(target.check_at_once)
+                if self.met_lock and target.wait_briefly:
+                    # The waits for many locked tables would add up. Each gets its full wait when it is tried alone.
+                    target.execute(target.wait_briefly)
                 for number, write in self.waiting.items():
                     if done and time.monotonic() - checked_at >= LOCK_CHECK_SECONDS:
                         if advice := target.lock_shortage():
