@@ -84,6 +84,12 @@ class Admitter:
         announced = tuple(c.digest for c in admission.held if own and c.digest in own.announced)
         record.admit(replace(admission, announced=announced, parts=tuple(sorted(parts))))
 
+    def note_gone(self, record: TableRecord) -> None:
+        """Makes a table new that comes in place of a suspended one, whose state does not show that it was dropped."""
+        if self.in_use and not self.context.source.has_ids:
+            record.require_approval(True)
+            record.withdraw_approval()
+
     def _is_new(self, record: TableRecord, table: Table, excluded: frozenset[str], reviews_columns: bool) -> bool:
         """Returns whether the table has appeared since the last cycle. One that was rebuilt in place has not."""
         seen, stamp = record.seen, record.stamp

@@ -12,7 +12,7 @@ from airflow_ddl_provider.model.options import suggestion
 from airflow_ddl_provider.model.row_filters import conditions_of, digest, pinned_columns, pins
 from airflow_ddl_provider.model.schema import Table, Where
 from airflow_ddl_provider.model.types import MOMENTS, Kind
-from airflow_ddl_provider.sources.base import Source
+from airflow_ddl_provider.sources.base import OWN_FUNCTION, Source
 from airflow_ddl_provider.sources.scratch import Scratch
 
 if TYPE_CHECKING:
@@ -75,7 +75,8 @@ def _bound(source: Source, table: Table, text: str, bindings: OptionBindings) ->
         raise TableError(f"The row filter of {table.full_name} {refusal.cause}.", refusal.remedy) from None
     where = Where(tuple(parts))
     facts = source.filter_facts(replace(table, where=where), condition.calls)
-    return where, AppliedFilter(digest(condition.form), where.columns, digest(facts))
+    own = [fact for fact in facts if fact.startswith(OWN_FUNCTION)]
+    return where, AppliedFilter(digest(condition.form), where.columns, digest(facts), digest(own) if own else "")
 
 
 def _column_id(table: Table, reference: Reference, pinned: Mapping[str, str | None], dialect: str) -> str:

@@ -91,6 +91,9 @@ def recover(context: Context, session: LedgerSession) -> None:
         if record.writing:
             try:
                 locate(context, session, record, record.writing)
+                if record.writing and record.stamp and record.writing != record.stamp.layout.identifier:
+                    # A look lets the target clear away what a killed rename left under the new name.
+                    context.target.inspect(record.writing)
             except Problem:
                 # It has rolled forward, or its planning will meet the same obstacle and report it.
                 continue

@@ -273,6 +273,8 @@ class Tracker:
             self.session.add_event(record, ChangeKind.DROP_TABLE, f"Table {record.name} {what} at the source.")
             self.session.set_state(record, State.DROPPED, f"It {what} at the source. The target table stays.")
             record.show()
+        elif record.paused and not now:
+            self.admitter.note_gone(record)
 
     def _check_names(self, tables: list[TrackedTable]) -> list[TrackedTable]:
         """Puts each name in the subscription that matches no table in error, with the tables that it may expose."""

@@ -30,7 +30,7 @@ STORED_KEYS = {
     "HeldColumn": _keys("id name type state digest"),
     "Admission": _keys("table_id admitted held announced parts"),
     "Where": _keys("parts negated"),
-    "AppliedFilter": _keys("digest columns facts"),
+    "AppliedFilter": _keys("digest columns facts functions"),
     "Table": _keys(
         "id schema name columns key logged comment constraints wildcard unlogged facts part_of parents where"
     ),

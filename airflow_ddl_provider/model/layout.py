@@ -177,6 +177,8 @@ class AppliedFilter:
     """The ids of the source columns that it tests, in its own order."""
     facts: str
     """A digest of what else its outcome depends on, such as collations."""
+    functions: str = ""
+    """A digest of the definitions of the user's own functions that it calls, which are part of the condition."""
 
 
 @dataclass(frozen=True)

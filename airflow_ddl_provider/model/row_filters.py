@@ -104,6 +104,10 @@ def filter_drift(
         text = f"the row filter is now another ({digest(sorted(now))[:8]})" if now else "the row filter is gone"
         text += ", and until this plan has run the copy holds rows that it may leave out" if narrows else ""
         return FilterDrift(Change(ChangeKind.SUBSCRIPTION, text), "the row filter changed", narrows)
+    if any(old.functions != now[key].functions for key, old in before.items()):
+        defined = digest(sorted(new.functions for new in filters))[:8]
+        text = f"a function that the row filter calls is now another ({defined})"
+        return FilterDrift(Change(ChangeKind.SUBSCRIPTION, text), "the row filter changed", narrows=True)
     for key, old in before.items():
         for id_, new_id in zip(old.columns, now[key].columns, strict=True):
             was, column = stamp.source.column(id_).type, table.column(new_id)

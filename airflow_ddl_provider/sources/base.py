@@ -78,6 +78,9 @@ class Parts:
 
 Selection = Keys | Range | Parts | None
 
+OWN_FUNCTION = "function "
+"""Begins each of `Source.filter_facts` that stands for the definition of a user's own function."""
+
 
 @dataclass(frozen=True)
 class Mask:

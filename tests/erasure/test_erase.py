@@ -16,8 +16,10 @@ from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model.errors import Busy, InvalidRequest, TableError
 from airflow_ddl_provider.targets.iceberg import backups, cleanup
 from airflow_ddl_provider.targets.iceberg.target import IcebergTarget
+from airflow_ddl_provider.targets.sql.stepwise import Stepwise
 from tests.erasure.helpers import SOFT, holding, kept_copy, people
 from tests.policy.helpers import events, loads, start, state
+from tests.support.hashes import use_key
 
 
 def counts(erasure):
@@ -196,6 +198,9 @@ def test_a_table_that_is_dropped_unsubscribed_or_in_error(make_world):
     world.subscribe(overrides=short)
     world.sync()
     world.subscribe(overrides=short, exclude=["main.left"])
+    world.target.sql(f"CREATE VIEW seen AS SELECT v FROM {world.target.qualify('dropped')}; ANALYZE")
+    world.target.sql(f"ALTER VIEW seen OWNER TO {world.target.role}; GRANT SELECT ON seen TO PUBLIC")
+    world.target.sql(f"GRANT CREATE ON SCHEMA public TO {world.target.role}")
     world.change("DROP TABLE dropped; UPDATE broken SET v = iif(id = 1, 'nobody', 'much too long a text')")
     assert world.states() == {"main.dropped": "dropped", "main.broken": "error"}
     assert counts(world.hook.erase("main.dropped", [1, 2])) == (2, 0, 0, {})
@@ -204,7 +209,8 @@ def test_a_table_that_is_dropped_unsubscribed_or_in_error(make_world):
     assert holding(world.target, "ANN-") == holding(world.target, "BOB-dropped") == []
     with pytest.raises(InvalidRequest, match="The value of column v in a row of"):
         world.hook.erase("main.broken", [2])
-    world.target.sql(f"ALTER TABLE {world.target.qualify('dropped')} DROP v")
+    assert world.target.sql("SELECT count(*), has_table_privilege('public', 'seen', 'SELECT') FROM seen") == [(0, True)]
+    world.target.sql(f"ALTER TABLE {world.target.qualify('dropped')} DROP v CASCADE")
     with pytest.raises(InvalidRequest, match="No cycle writes it any more"):
         world.hook.erase("main.dropped", [1])
     world.subscribe()
@@ -297,3 +303,25 @@ def test_it_can_be_killed_at_each_step_and_run_again(make_world, monkeypatch):
     world.hook.maintain()
     world.hook.sync()
     assert faults(world) == [] and loads(world) == loaded
+
+
+@pytest.mark.parametrize("step", ["_fence", "_drop"])
+def test_the_rows_that_a_killed_commit_set_aside_do_not_outlast_a_rename(make_world, monkeypatch, step):
+    def die(*_):
+        raise KeyboardInterrupt
+
+    world = make_world(source="postgres", target="mysql")
+    world.subscribe(overrides={"*": TableOptions(**SOFT)})
+    world.change("CREATE TABLE t (id int PRIMARY KEY, v text, n int); INSERT INTO t VALUES (1, 'ANN-name', 1)")
+    world.change("DELETE FROM t")
+    use_key(monkeypatch)
+    world.subscribe(hash_key_conn_id="pepper", overrides={"*": TableOptions(hash_columns=["n"], **SOFT)})
+    world.sql("ALTER TABLE t RENAME TO u")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Stepwise, step, die)
+        world.hook.sync()
+    assert any("_ddl_restored_" in table for table in holding(world.target, "ANN-"))
+    world.change("ALTER TABLE u RENAME TO w")
+    world.sync()
+    assert world.hook.erase("public.w", [1]).removed == 1
+    assert holding(world.target, "ANN-") == []

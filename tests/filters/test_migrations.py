@@ -71,9 +71,11 @@ def test_ddl_that_changes_what_an_excluded_column_means_is_followed(pg):
         "INSERT INTO t VALUES (1, 'a', 'x', 1), (2, 'B', 'x', 1), (3, 'a', 'y', 1), (4, 'a', 'x', 3), (5, 'a', 'x', 0)"
     )
     where = "mail <> 'b' AND m::text <> 'z' AND n / 2 <= 1 AND NOT public.big(id)"
-    pg.subscribe(overrides={"*": TableOptions(where=where, exclude_columns=["mail", "m", "n"])})
+    pg.subscribe(overrides={"*": TableOptions(where=where, exclude_columns=["mail", "m", "n"], deleted_flag="gone")})
     for statement, left in [
         ("SELECT", [1, 2, 3, 4, 5]),
+        ("DELETE FROM t WHERE id = 5", [1, 2, 3, 4, 5]),
+        ('ALTER TABLE t ALTER mail TYPE text COLLATE "C"', [1, 2, 3, 4, 5]),
         ("ALTER TABLE t ALTER mail TYPE citext", [1, 3, 4, 5]),
         ("ALTER TYPE mood RENAME VALUE 'y' TO 'z'", [1, 4, 5]),
         ("ALTER TABLE t ALTER n TYPE numeric", [1, 5]),
@@ -82,6 +84,7 @@ def test_ddl_that_changes_what_an_excluded_column_means_is_followed(pg):
     ]:
         pg.change(statement)
         assert (state(pg), ids(pg)) == ("active", left), statement
+    assert "removed 1 soft-deleted row" in events(pg, "filtered")[-1].message
 
 
 def test_a_filter_that_cannot_be_trusted_stops_its_table_alone_and_shows_no_literal(pg, caplog):

@@ -297,7 +297,13 @@ def test_neither_a_purge_nor_an_erasure_nor_a_resume_lets_in_what_waits(lite, le
 
 
 def test_without_table_ids_a_waiting_table_goes_on_waiting_under_a_copied_one_s_name(lite, leaks):
-    start(lite, "t", "u", policy=TABLES)
+    start(lite, "t", "u", "back", "stays", policy=TABLES)
+    lite.hook.suspend(["main.back", "main.stays"])
+    change(lite, "DROP TABLE back")
+    change(lite, f"CREATE TABLE back (id int PRIMARY KEY, a int, b text); INSERT INTO back VALUES (1, 1, '{SECRET}')")
+    lite.hook.resume("*")
+    lite.sync()
+    assert (state(lite, "back"), state(lite, "stays")) == ("awaiting_approval", "active")
     change(lite, f"CREATE TABLE n (id int PRIMARY KEY, passport text); INSERT INTO n VALUES (1, '{SECRET}')")
     change(lite, "DROP TABLE t; ALTER TABLE n RENAME TO t", "ALTER TABLE u ADD c int")
     assert (state(lite), state(lite, "u"), leaks(lite)) == ("awaiting_approval", "active", [])

@@ -235,13 +235,19 @@ def test_a_view_that_cannot_come_back_stops_its_table_and_nothing_changes(pg):
 
 def test_a_missing_right_is_foreseen_and_the_grant_in_the_error_mends_it(pg, roles):
     dbt, lead, _ = roles
-    start(pg, "t", "u", "s", "r", **NUMBERS)
+    start(pg, "t", "u", "s", "r", "c", "p", "p_new", **NUMBERS)
     pg.target.sql(f"""
         CREATE VIEW theirs AS SELECT a FROM t; ALTER VIEW theirs OWNER TO {lead}; GRANT SELECT ON t TO {lead};
         CREATE VIEW supers AS SELECT a FROM s;
-        CREATE SCHEMA dbt AUTHORIZATION {dbt}; GRANT SELECT (a) ON u, r TO {dbt};
-        SET LOCAL ROLE {dbt}; CREATE VIEW dbt.narrow AS SELECT a FROM u; CREATE VIEW dbt.moved AS SELECT a FROM r
+        CREATE SCHEMA dbt AUTHORIZATION {dbt}; GRANT SELECT (a) ON u, r, c, p TO {dbt};
+        SET LOCAL ROLE {dbt}; CREATE VIEW dbt.narrow AS SELECT a FROM u; CREATE VIEW dbt.moved AS SELECT a FROM r;
+        CREATE VIEW dbt.traded AS SELECT a FROM c; CREATE VIEW dbt.swapped AS SELECT a FROM p
     """)
+    pg.change(TRADE.format(t="c"), "ALTER TABLE p RENAME TO p_old", "ALTER TABLE p_new RENAME TO p")
+    for table, grant in {"c": '("b") ON "public"."c"', "p": '("a") ON "public"."p_new"'}.items():
+        remedy = pg.reason(table).partition("In the target run ")[2]
+        assert remedy == f"GRANT SELECT {grant} TO {dbt};"
+        pg.target.sql(remedy)
     pg.change("ALTER TABLE r RENAME TO r_old")
     pg.sql(f"{WIDEN.format(t='t')}; {WIDEN.format(t='s')}; {SWAP.format(t='u')}; CREATE TABLE r AS SELECT 3 AS a")
     planned = {plan.table: plan.reason for plan in pg.hook.plan()}
@@ -250,9 +256,11 @@ def test_a_missing_right_is_foreseen_and_the_grant_in_the_error_mends_it(pg, rol
         assert state(pg, table) == "error" and f"view {view}" in pg.reason(table)
         assert table == "r" or planned[f"public.{table}"] == pg.reason(table)
         assert first(pg, view) == (10,)
+        assert ("grant only" in pg.reason(table)) == (table in ("u", "r"))
         pg.target.sql(pg.reason(table).partition("In the target run ")[2])
     assert f"GRANT {lead} TO {pg.target.role};" in pg.reason("t") and "GRANT postgres" not in pg.reason("s")
     pg.settle()
+    assert (first(pg, "dbt.traded", dbt), first(pg, "dbt.swapped", dbt)) == ((20,), (10,))
     assert (first(pg, "theirs", lead), first(pg, "dbt.narrow", dbt), first(pg, "dbt.moved", dbt)) == (
         (10,),
         (99,),

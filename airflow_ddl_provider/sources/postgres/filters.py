@@ -11,7 +11,7 @@ from airflow_ddl_provider.drivers import quote
 from airflow_ddl_provider.drivers.postgres import Connection
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.schema import Table
-from airflow_ddl_provider.sources.base import failed_filter
+from airflow_ddl_provider.sources.base import OWN_FUNCTION, failed_filter
 from airflow_ddl_provider.sources.postgres.catalog import oid_of
 from airflow_ddl_provider.sources.postgres.fingerprint import facts_of
 
@@ -68,7 +68,7 @@ def facts(connection: Connection, table: Table, calls: Sequence[tuple[str, str, 
                 "the clock, the session or another table.",
                 "Use only the row's own columns, constants and immutable functions.",
             )
-        found += sorted(row[2] for row in overloads if row[2])
+        found += sorted((OWN_FUNCTION if schema else "") + row[2] for row in overloads if row[2])
     return found
 
 

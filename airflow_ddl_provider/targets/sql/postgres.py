@@ -33,6 +33,8 @@ from airflow_ddl_provider.targets.sql.postgres_ddl import PostgresRules
 from airflow_ddl_provider.targets.sql.postgres_encoding import ServerEncoding
 from airflow_ddl_provider.targets.sql.postgres_merging import PostgresMerger, columns_where
 from airflow_ddl_provider.targets.sql.postgres_view_history import ViewHistory
+from airflow_ddl_provider.targets.sql.postgres_view_rebuild import ViewRebuild, drop_locked
+from airflow_ddl_provider.targets.sql.postgres_views import views_over, with_dependents
 from airflow_ddl_provider.targets.sql.stamps import STAMPS
 from airflow_ddl_provider.targets.sql.target import SqlTarget
 
@@ -329,15 +331,27 @@ class PostgresTarget(PostgresRules, SqlTarget):
         if self.query(f"SELECT FROM {name_of(identifier)} LIMIT 1"):
             return
         # ANALYZE leaves the statistics of an empty table as they were. Setting a column's type drops them.
-        for name, type_ in self.query(
+        columns = self.query(
             "SELECT attname, format_type(atttypid, atttypmod) || "
             "coalesce(' COLLATE ' || nullif(attcollation, 0)::regcollation, '') "
             "FROM pg_attribute JOIN pg_stats USING (attname) "
             f"WHERE attrelid = {literal(name_of(identifier))}::regclass "
             f"AND (schemaname, tablename) = ({literal(identifier.schema)}, {literal(identifier.name)}) "
             "AND (most_common_vals IS NOT NULL OR histogram_bounds IS NOT NULL)"
-        ):
+        )
+
+        def in_the_way() -> ViewRebuild:
+            views = views_over(self.connection, identifier)
+            views = with_dependents((view for view in views if dict(columns).keys() & set(view.columns)), views)
+            change = "drop its statistics, which still hold erased values"
+            rebuild = ViewRebuild(self.connection, identifier, identifier, change, views, {})
+            rebuild.require_possible()
+            return rebuild
+
+        dropped = drop_locked(in_the_way)
+        for name, type_ in columns:
             self.execute(f"ALTER TABLE {name_of(identifier)} ALTER {quote(name)} TYPE {type_}")
+        dropped.create()
 
     def erase(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
         super().erase(identifier, backup_tables)

@@ -167,10 +167,8 @@ class ViewHistory(NameHistory):
             if self._may_read(view, self.origin, old.name) and not self._may_read(
                 view, self.origin, names_now.get(new.id)
             ):
-                raise rebuild.refusal(
-                    f"the owner of {view.description} may not read that column",
-                    f"In the target run GRANT SELECT ON {name_of(self.origin)} TO {view.owner};",
-                )
+                remedy = self._grant(view, [names_now.get(new.id)], wide=False)
+                raise rebuild.refusal(f"the owner of {view.description} may not read that column", remedy)
         return rebuild
 
     def _outliving(self, views: Sequence[View], removed: set[str]) -> list[View]:
@@ -245,12 +243,27 @@ class ViewHistory(NameHistory):
                 raise self._unreadable(rebuild, view)
 
     def _unreadable(self, rebuild: ViewRebuild, view: View) -> TableError:
+        names_now = {new.name: old.name for old, new in self.schema_update.pairs}
+        columns = [names_now.get(name) for name in rebuild.column_names[view.oid].values()]
+        remedy = self._grant(view, columns, wide=self._may_read(view, rebuild.table, None))
+        return rebuild.refusal(f"the owner of {view.description} may not read it", remedy)
+
+    def _grant(self, view: View, columns: Sequence[str | None], wide: bool) -> str:
+        """Returns how to let the view's owner read some columns. None stands for one that does not exist yet.
+
+        `wide` says that the owner could read the whole table so far.
+        """
+        if self.origin and not wide and columns and all(columns):
+            listed = ", ".join(map(quote, sorted(set(filter(None, columns)))))
+            return f"In the target run GRANT SELECT ({listed}) ON {name_of(self.origin)} TO {view.owner};"
         grant = (
             f"GRANT SELECT ON {name_of(self.origin)}"
             if self.origin
             else f"ALTER DEFAULT PRIVILEGES FOR ROLE {quote(self.connection.info.user)} "
             f"IN SCHEMA {quote(self.identifier.schema)} GRANT SELECT ON TABLES"
         )
-        return rebuild.refusal(
-            f"the owner of {view.description} may not read it", f"In the target run {grant} TO {view.owner};"
+        narrow = (
+            "Drop the view, let one cycle run, grant only the columns that it reads, and create it again. "
+            f"Or let its owner read every column{'' if self.origin else ' of every new table'}: "
         )
+        return f"{'' if wide else narrow}In the target run {grant} TO {view.owner};"

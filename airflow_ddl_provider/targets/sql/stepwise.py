@@ -101,6 +101,8 @@ class Stepwise:
         target, identifier = self.target, self.identifier
         with target.reading(identifier):
             found, row = target.with_stamp(identifier), target.stamp_row(identifier)
+        if not (found or row or target.read_only) and (orphans := self._leftovers(identifier)):
+            self._drop_orphans(orphans)
         # Between two steps the table and its stamp disagree.
         torn = row and found and found.stamp and found.stamp.token != row.token
         if row and (torn or _INTENT in row.marks or _CARRIED in row.marks):
@@ -119,6 +121,19 @@ class Stepwise:
         if found and found.stamp and row and OWED in row.marks:
             return replace(found, disturbed=row.marks[OWED])
         return found
+
+    def _leftovers(self, identifier: TableIdentifier) -> list[TableIdentifier]:
+        with self.target.reading(identifier):
+            return list(filter(self.target.exists, leftovers(identifier)))
+
+    def _drop_orphans(self, orphans: Sequence[TableIdentifier]) -> None:
+        """Drops what a commit left that was killed before a table had this name. None may ever have it."""
+        target, identifier = self.target, self.identifier
+        with target.exclusive(identifier):
+            with target.reading(identifier):
+                announced = target.stamp_row(identifier)
+            if not announced:
+                self._drop(orphans)
 
     def commit(self, write: Write) -> Written:
         target = self.target
@@ -190,6 +205,9 @@ class Stepwise:
         """Runs the steps under a stamp of the new shape, and returns that stamp."""
         target, update = self.target, write.schema_update
         owed = _UNFILLED if write.has_all_rows or (update.initial_defaults and not target.adds_with_default) else None
+        if origin != self.identifier and (left := self._leftovers(origin)):
+            # Under the table's new name, no one would find them.
+            self._drop(left)
         if write.restored.rows:
             with target.transaction(self.identifier):
                 self._create_scratch(kept := _restored_layout(update.after))
@@ -353,6 +371,11 @@ def scratch(purpose: str, identifier: TableIdentifier) -> TableIdentifier:
     """Returns the name of a table that serves one commit to another table."""
     digest = hashlib.sha256(identifier.name.encode()).hexdigest()[:16]
     return replace(identifier, name=f"{OWN_PREFIX}{purpose}_{digest}")
+
+
+def leftovers(identifier: TableIdentifier) -> list[TableIdentifier]:
+    """Returns the tables in which a killed commit to this table may have left rows."""
+    return [scratch("restored", identifier), scratch("new", identifier)]
 
 
 def _restored_layout(layout: TableLayout) -> TableLayout:

@@ -22,7 +22,7 @@ from airflow_ddl_provider.targets.sql.dialect import Script
 from airflow_ddl_provider.targets.sql.merging import NothingDiffers
 from airflow_ddl_provider.targets.sql.staging import StagingArea
 from airflow_ddl_provider.targets.sql.stamps import STAMPS, StoredStamp
-from airflow_ddl_provider.targets.sql.stepwise import Stepwise, scratch
+from airflow_ddl_provider.targets.sql.stepwise import Stepwise, leftovers
 from airflow_ddl_provider.targets.sql.together import JointCommit
 
 log = logging.getLogger(__name__)
@@ -93,9 +93,8 @@ class SqlTarget(StagingArea):
         with self.transaction(identifier):
             for backup_table in backup_tables:
                 self.drop_table(replace(identifier, name=backup_table))
-            # A killed commit may have left old rows here.
-            self.drop_table(scratch("restored", identifier))
-            self.drop_table(scratch("new", identifier))
+            for table in leftovers(identifier):
+                self.drop_table(table)
 
     def erase_history(self, identifier: TableIdentifier, backup_tables: Sequence[str]) -> None:
         for table in (identifier, *(replace(identifier, name=name) for name in backup_tables)):
