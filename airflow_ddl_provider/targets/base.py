@@ -79,6 +79,7 @@ class Write:
     values differ, takes that time in `synced_at`. With soft deletes, a row that the operation would delete stays: it
     takes the time in `synced_at` and `deleted_at`, and true in `deleted_flag`, unless it is marked already. A marked
     row whose key returns is unmarked, and takes the time in `synced_at`. A live row has NULL and false.
+    The rows that a first load has staged may instead have the earlier time at which it began.
 
     The order is: `drop_deleted`, the schema update, `restored`, `removed`, the operation, `touch_all`.
     """

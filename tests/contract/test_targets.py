@@ -195,9 +195,14 @@ class Commits:
         self.written = self.target.commit(Write(found, stamp, update, operation or Patch(), **fields))
         self.before = self.layout
         return [
-            (f"{id_}{v}", *(int(cell[17:19]) if isinstance(cell, str) else cell for cell in cells))
+            (f"{id_}{v}", *(_commit_of(cell) if isinstance(cell, str) else cell for cell in cells))
             for id_, v, *cells in self.world.target.rows("s", *(column.name for column in self.layout.columns))
         ]
+
+
+def _commit_of(time):
+    """Returns the number of the commit with this time. A first load may give its rows the time at which it began."""
+    return int(time[17:19]) if time.startswith("2030-01-01") else 1
 
 
 def test_sync_columns_tell_when_each_row_changed_or_was_deleted(world, target):
