@@ -30,7 +30,8 @@ def conversion(source, held, stored):
 
 def _scalar(source_type, held_type, kind):
     if kind == "bytes" and _GEOMETRY.fullmatch(source_type):
-        return bytes.fromhex
+        # PostGIS gives hex digits, and MySQL the bytes themselves.
+        return lambda cell: bytes.fromhex(cell) if isinstance(cell, str) else cell
     if source_type == "money" and (money := re.fullmatch(r"decimal\(19, (\d+)\)", held_type)):
         return lambda text: f"{Decimal(re.sub('[$,.]', '', text) + 'e-' + money[1]):f}"
     any_size = re.fullmatch(r"(?i)numeric|u?hugeint|(\w+\.)?decfloat.*|decimal\(\d+\)", source_type)
