@@ -20,10 +20,10 @@ demo: .venv/.plain
 	$(BIN)/airflow-ddl demo
 
 test: lint servers
-	$(BIN)/pytest -n $(WORKERS)
+	$(BIN)/pytest -n $(WORKERS) -m "not long"
 
 quick: lint servers
-	$(BIN)/pytest -n $(WORKERS) -m "not slow"
+	$(BIN)/pytest -n $(WORKERS) -m "not (slow or long)"
 
 soak: .venv/.all servers
 	SOAK=$(or $(SOAK),30) $(BIN)/pytest -n $(WORKERS) tests/promises tests/verify/test_comparison.py

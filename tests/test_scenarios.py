@@ -8,7 +8,14 @@ from tests.support.scenario import play
 SCENARIOS = sorted((Path(__file__).parent / "scenarios").glob("*/*.sql"))
 
 
-@pytest.mark.parametrize("path", SCENARIOS, ids=lambda path: f"{path.parent.name}/{path.stem}")
-@pytest.mark.parametrize("target_kind", [*USUAL_TARGETS, pytest.param("mysql", marks=pytest.mark.slow)])
+def case(path, target_kind):
+    into_mysql = pytest.mark.long if path.parent.name == "postgres" else pytest.mark.slow
+    marks = into_mysql if target_kind == "mysql" else ()
+    return pytest.param(path, target_kind, id=f"{target_kind}-{path.parent.name}/{path.stem}", marks=marks)
+
+
+@pytest.mark.parametrize(
+    ("path", "target_kind"), [case(path, kind) for kind in (*USUAL_TARGETS, "mysql") for path in SCENARIOS]
+)
 def test_scenario(make_world, path, target_kind):
     play(path, make_world(source=path.parent.name, target=target_kind), target_kind)

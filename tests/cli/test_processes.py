@@ -129,6 +129,7 @@ def runs_scheduler(demo):
         return any("scheduler" in " ".join(child.cmdline()) for child in demo.children())
 
 
+@pytest.mark.long
 def test_the_served_demo_runs_tasks_on_loopback_and_ends_with_its_airflow(dead_proxy):
     port = free_port()
     command = [AIRFLOW_DDL, "demo", "--serve", "--port", str(port)]

@@ -4,7 +4,7 @@ COMPAT ?= /var/tmp/airflow-ddl-provider
 POSTGRES_18 := $(COMPAT)/servers/usr/lib/postgresql/18/bin
 PYTEST := $(BIN)/pytest -n $(WORKERS)
 COMPAT_PARTS := compat-mysql compat-postgres compat-iceberg compat-fab compat-lowest compat-upgrade compat-upkeep compat-duckdb compat-dbt \
-	compat-extensions compat-continuous compat-privacy
+	compat-long compat-extensions compat-continuous compat-privacy
 
 .PHONY: compat $(COMPAT_PARTS)
 
@@ -42,6 +42,9 @@ compat-lowest: .venv/.all servers
 		$$(grep -E '^(duckdb|pytest)' requirements-dev.txt)
 	.venv/lowest/bin/airflow-ddl demo
 	.venv/lowest/bin/pytest -n $(WORKERS) -k "not (db2 or informix or duckdb)" tests/contract tests/airflow_layer/test_parsing.py
+
+compat-long: .venv/.all servers
+	$(PYTEST) -m long
 
 compat-upgrade: .venv/.all servers
 	$(PYTEST) tests/compat/test_upgrade.py

@@ -67,7 +67,7 @@ def test_our_default_follows_them_all(captured):
     assert world.target.columns("add_rowid")["a"].kind == "bytes"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_256th_version_since_the_load_stops_the_table_though_db2s_own_number_has_wrapped(world):
     settle(world, "CREATE TABLE t (id int PRIMARY KEY, v varchar(1)); INSERT INTO t VALUES (1, 'a')")
     hook = world.hook

@@ -90,7 +90,7 @@ def test_purge_finds_a_kept_copy_after_the_table_has_moved_to_another_schema(wor
     assert copies() == []
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @through_sqlalchemy
 def test_with_no_alter_and_ddl_that_commits_by_itself_a_crash_anywhere_loses_nothing(world, monkeypatch):
     def unknown(dialect):

@@ -69,7 +69,7 @@ def age_heartbeat(airflow):
         ).rowcount
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_load_on_two_workers_ends_equal_though_one_is_lost(make_world, tmp_path):
     if not (redis := shutil.which("redis-server")):
         pytest.skip("Redis is not installed (Debian: apt-get install redis-server)")

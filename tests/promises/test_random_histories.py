@@ -191,7 +191,10 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("source_kind", "target_kind"), PAIRS + BRIEF_PAIRS)
+@pytest.mark.parametrize(
+    ("source_kind", "target_kind"),
+    [pytest.param(*pair, marks=pytest.mark.long if pair[1] == "duckdb" else ()) for pair in PAIRS + BRIEF_PAIRS],
+)
 def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, record_property, monkeypatch):
     for registry, unlisted in ((SOURCES, UNLISTED_SOURCES), (TARGETS, UNLISTED_TARGETS)):
         for kind, database in unlisted.items():
