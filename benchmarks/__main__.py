@@ -33,7 +33,7 @@ plotted = []
 with Bench(arguments.peers, arguments.runs) as bench:
     for name in arguments.cases or CASES:
         for f in CASES[name](bench):
-            verdict = f"{f.goal:.2f}{'' if f.ratio <= f.goal else ', missed'}"
+            verdict = "none" if f.goal is None else f"{f.goal:.2f}{'' if f.ratio <= f.goal else ', missed'}"
             cells = [f.what, f"{f.ours:.2f} {f.unit}", f.against, f"{f.other:.2f} {f.unit}", f"{f.ratio:.3f}", verdict]
             print(f"| {' | '.join(cells)} |", flush=True)
             plotted += [vars(f)] if name in ("loads", "changes") else []

@@ -28,8 +28,8 @@ class Figure:
     ours: float
     other: float
     against: str
-    goal: float
-    """The most that `ours / other` may be."""
+    goal: float | None
+    """The most that `ours / other` may be, if there is a goal."""
     unit: str = "s"
 
     @property

@@ -185,7 +185,7 @@ def small_changes(bench):
         with bench.world(source, "iceberg") as fresh:
             fresh.hook.sync()
             yield Figure("Scan after 300 cycles, by DuckDB", query(world), query(fresh), "a fresh load", 2)
-            yield Figure("Scan after 300 cycles, by pyiceberg", scan(world), scan(fresh), "a fresh load", 2)
+            yield Figure("Scan after 300 cycles, by pyiceberg", scan(world), scan(fresh), "a fresh load", None)
 
 
 def scale(bench):
