@@ -1,14 +1,14 @@
 """What a cycle costs for a large backlog, and for many tables with few changes each."""
 
-import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
 
 from benchmarks.bench import Figure, check
+from tests.support.releases import export_first_release
 
 FEW_KEYS, MANY_KEYS = 200_000, 2_000_000
 TABLES = 300
-#: The worker's CPU for each table, in ms, that the goal is to halve.
-BASELINES = {"postgres": ("PostgreSQL", 12), "iceberg": ("Iceberg", 34)}
 
 
 def backlog(bench):
@@ -30,12 +30,20 @@ def _backlog_seconds(bench, keys):
 
 
 def many_tables(bench):
-    for kind, (label, baseline) in BASELINES.items():
+    folders = [Path(__file__).parents[1], export_first_release(bench.folder / bench.name())]
+    for kind, label in (("postgres", "PostgreSQL"), ("iceberg", "Iceberg")):
+        with ExitStack() as stack:
+            sides = [stack.enter_context(_many_tables(bench, kind, folder)) for folder in folders]
+            # The two take turns, so that both meet the same machine.
+            runs = [[cycle() for cycle in sides] for _ in range(bench.runs)]
+        ours, theirs = map(median, zip(*runs, strict=True))
         what = f"{TABLES} tables with five changed rows each into {label}: CPU for a table"
-        yield Figure(what, _milliseconds_a_table(bench, kind), baseline, "a fixed baseline", 0.5, "ms")
+        yield Figure(what, ours, theirs, "release 0.1.0", 0.5, "ms")
 
 
-def _milliseconds_a_table(bench, kind):
+@contextmanager
+def _many_tables(bench, kind, folder):
+    """Loads the tables with the code in this folder. Gives a call that changes them, and returns the ms a table."""
     with ExitStack() as stack:
         source, tables = bench.source(stack), [f"t{number}" for number in range(TABLES)]
         for table in tables:
@@ -44,19 +52,19 @@ def _milliseconds_a_table(bench, kind):
                 f"INSERT INTO {table} SELECT n, 0, md5(n::text) FROM generate_series(1, 100) n"
             )
         world = stack.enter_context(bench.world(source, kind))
-        world.hook.sync()
 
-        def one_cycle():
+        def sync(rows):
+            subscription = world.hook.subscription.model_dump_json(exclude_defaults=True)
+            arguments = {"subscription": subscription, "folder": str(folder), "written": [rows] * TABLES}
+            return bench.timed("release", environment={"PYTHONPATH": str(folder)}, **arguments)
+
+        def cycle():
             source.sql(";".join(f"UPDATE {table} SET quantity = quantity + 1 WHERE id <= 5" for table in tables))
-            hook, started = world.hook, time.process_time()
-            changes = hook.sync()
-            seconds = time.process_time() - started
-            assert [change.written for change in changes] == [5] * TABLES
-            return 1000 * seconds / TABLES
+            return 1000 * sync(5)["cpu_seconds"] / TABLES
 
-        milliseconds = bench.median(one_cycle)
+        sync(100)
+        yield cycle
         world.assert_equal()
-        return milliseconds
 
 
 CASES = {"backlog": backlog, "many_tables": many_tables}

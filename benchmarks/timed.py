@@ -1,4 +1,4 @@
-"""One piece of work in a process of its own. Prints its seconds, imports left out, and its peak memory.
+"""One piece of work in a process of its own. Prints its seconds and CPU time, imports left out, and its peak memory.
 
 The peers' work runs under their own interpreter, so nothing here may import the product or the tests at the top.
 """
@@ -8,6 +8,7 @@ import json
 import logging
 import sys
 import time
+from pathlib import Path
 
 
 def product(subscription):
@@ -23,6 +24,24 @@ def product(subscription):
     # Airflow discovers its providers, and the ledger is created, on first use.
     hook.check()
     return hook.sync
+
+
+def release(subscription, folder, written):
+    """Returns a cycle of the release that is in this folder. It must write so many rows to each table."""
+    import airflow_ddl_provider.engine.sync
+    import airflow_ddl_provider.sources.postgres.source
+    import airflow_ddl_provider.targets.iceberg.target
+    import airflow_ddl_provider.targets.sql.postgres
+    from airflow_ddl_provider.hooks import SubscriptionHook
+
+    assert Path(airflow_ddl_provider.__file__).parents[1].samefile(folder)
+    hook = SubscriptionHook(airflow_ddl_provider.Subscription.model_validate_json(subscription))
+    hook.check()
+
+    def cycle():
+        assert [change.written for change in hook.sync()] == written
+
+    return cycle
 
 
 def dlt_load(source, target, folder):
@@ -75,9 +94,9 @@ if __name__ == "__main__":
     work = globals()[sys.argv[1]](**json.load(sys.stdin))
     # The imports leave a full collection owing, of about 0.1 s, which would fall into some timings and not others.
     gc.collect()
-    started = time.perf_counter()
+    started, cpu_started = time.perf_counter(), time.process_time()
     work()
-    seconds = time.perf_counter() - started
+    seconds, cpu_seconds = time.perf_counter() - started, time.process_time() - cpu_started
     with open("/proc/self/status") as status:
         peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-    print("\n" + json.dumps({"seconds": seconds, "megabytes": peak / 1024}))
+    print("\n" + json.dumps({"seconds": seconds, "cpu_seconds": cpu_seconds, "megabytes": peak / 1024}))

@@ -3,13 +3,12 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from airflow_ddl_provider import Policy, TableOptions
+from tests.support.releases import export_first_release
 
-FIRST_RELEASE = "806bbd0"
 CYCLE = """
 import sys
 from airflow_ddl_provider import Subscription
@@ -24,9 +23,7 @@ hook.suspend(sys.argv[2])
 
 @pytest.fixture(scope="module")
 def first_release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("first_release")
-    archive = ["git", "-C", Path(__file__).parents[2], "archive", FIRST_RELEASE, "airflow_ddl_provider"]
-    subprocess.run(["tar", "-x", "-C", folder], input=subprocess.check_output(archive), check=True)
+    folder = export_first_release(tmp_path_factory.mktemp("first_release"))
 
     def cycle(world):
         arguments = [world.subscription.model_dump_json(exclude_defaults=True), world.source.qualify("paused")]
