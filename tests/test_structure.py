@@ -7,14 +7,14 @@ from pathlib import Path
 import grimp
 
 import airflow_ddl_provider
-from airflow_ddl_provider.ledger import records
+from airflow_ddl_provider.ledger.table_record import TableRecord
 
 PACKAGE = Path(airflow_ddl_provider.__file__).parent
 
 
 def assigns_a_record_field(path):
     """Returns the lines that assign to an attribute named like a field of a record, other than on `self`."""
-    names = {field.name for field in fields(records.TableRecord)}
+    names = {field.name for field in fields(TableRecord)}
     return [
         f"{path.name}:{node.lineno}"
         for node in ast.walk(ast.parse(path.read_text()))

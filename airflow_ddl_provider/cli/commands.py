@@ -20,7 +20,8 @@ from airflow_ddl_provider.engine.cycle import TableChange
 from airflow_ddl_provider.engine.loads import RangeRef
 from airflow_ddl_provider.engine.requests import select
 from airflow_ddl_provider.hooks import SubscriptionHook
-from airflow_ddl_provider.ledger.records import RangeResult, TableRecord, Verb
+from airflow_ddl_provider.ledger.records import RangeResult, Verb
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import InvalidRequest
 from airflow_ddl_provider.model.layout import Role
 from airflow_ddl_provider.model.states import Severity, State

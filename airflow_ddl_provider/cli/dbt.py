@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 from sqlalchemy.dialects.postgresql.base import RESERVED_WORDS
 
-from airflow_ddl_provider.ledger.records import TableRecord
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import InvalidRequest
 from airflow_ddl_provider.model.layout import TableLayout, TargetColumn
 from airflow_ddl_provider.model.states import State

@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from airflow_ddl_provider.engine.context import Context, TrackedTable
-from airflow_ddl_provider.ledger.records import TableRecord, new_id
+from airflow_ddl_provider.ledger.records import new_id
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model import partitions
 from airflow_ddl_provider.model.admission import Admission, Precedent, advance, doubtful_columns, with_held
 from airflow_ddl_provider.model.exclusions import suspect_columns

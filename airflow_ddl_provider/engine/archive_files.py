@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from airflow_ddl_provider.archive.folder import Archive
-from airflow_ddl_provider.ledger.records import TableRecord
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.archive import ArchiveFile
 from airflow_ddl_provider.model.layout import OptionBindings
 from airflow_ddl_provider.model.options import options_of

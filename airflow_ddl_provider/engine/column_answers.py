@@ -6,8 +6,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from airflow_ddl_provider.ledger.records import COLUMN_EVENTS, Request, TableRecord, Verb
+from airflow_ddl_provider.ledger.records import COLUMN_EVENTS, Request, Verb
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import InvalidRequest
 from airflow_ddl_provider.model.held_columns import ColumnState, HeldColumn
 from airflow_ddl_provider.model.layout import Stamp

@@ -22,8 +22,8 @@ from airflow_ddl_provider.engine import capture, loads, marks, stamps, sync
 from airflow_ddl_provider.engine.context import Context, TrackedTable, isolate_errors
 from airflow_ddl_provider.engine.observing import observe
 from airflow_ddl_provider.engine.reading import Reader
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import ReloadNeeded, TableError, TransientError
 from airflow_ddl_provider.model.layout import Stamp, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import ResyncReason

@@ -13,9 +13,9 @@ from functools import cached_property
 
 from airflow_ddl_provider.engine.filters import filtered
 from airflow_ddl_provider.engine.limits import too_wide
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.store import Ledger
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.admission import with_held
 from airflow_ddl_provider.model.errors import Problem, TableError, unexpected
 from airflow_ddl_provider.model.hashing import HashKey

@@ -29,8 +29,8 @@ from airflow_ddl_provider.engine.observing import Observation, observe
 from airflow_ddl_provider.engine.planning import PlannedTable, Planner
 from airflow_ddl_provider.engine.pool import parallel_map
 from airflow_ddl_provider.engine.transitions import announce, hold, settle, stop_all, stop_newcomers
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.column_types import Outgrown
 from airflow_ddl_provider.model.errors import ReloadNeeded, TableError, TransientError, Unreachable
 from airflow_ddl_provider.model.layout import TableIdentifier

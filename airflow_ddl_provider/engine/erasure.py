@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from airflow_ddl_provider.engine import loads, removal, requests, stamps
 from airflow_ddl_provider.engine.context import Context, isolate_errors
 from airflow_ddl_provider.engine.row_search import RowSearch
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.erasure import Erasure
 from airflow_ddl_provider.model.errors import InvalidRequest, TransientError
 from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableLayout, TargetColumn

@@ -20,8 +20,9 @@ from airflow_ddl_provider.engine import outages, sync
 from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.engine.cycle import Cycle, TableChange
 from airflow_ddl_provider.engine.staging import BackgroundStaging, Connect
-from airflow_ddl_provider.ledger.records import SubscriptionHeader, TableRecord
+from airflow_ddl_provider.ledger.records import SubscriptionHeader
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.errors import Busy, InvalidRequest, Problem
 from airflow_ddl_provider.model.schema import Table

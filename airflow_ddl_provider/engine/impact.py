@@ -11,7 +11,7 @@ from dataclasses import replace
 from airflow_ddl_provider.engine import preview, stamps, sync
 from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.engine.filters import lacking_columns
-from airflow_ddl_provider.ledger.records import TableRecord
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.drift import pair_columns
 from airflow_ddl_provider.model.impact import Impact, TableImpact
 from airflow_ddl_provider.model.layout import InspectedTable

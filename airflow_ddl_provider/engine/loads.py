@@ -13,8 +13,9 @@ import pyarrow as pa
 from airflow_ddl_provider.engine.context import Context, TrackedTable, isolate_errors
 from airflow_ddl_provider.engine.planning import PlannedTable
 from airflow_ddl_provider.engine.reading import Reader
-from airflow_ddl_provider.ledger.records import Load, RangeResult, TableRecord, Tally, new_id
+from airflow_ddl_provider.ledger.records import Load, RangeResult, Tally, new_id
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.ledger.waiting import awaits_window
 from airflow_ddl_provider.model.column_types import Outgrown
 from airflow_ddl_provider.model.decide import LOAD_BEGUN

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from airflow_ddl_provider.engine.context import Context, TrackedTable
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import TableError, TransientError
 from airflow_ddl_provider.model.layout import InspectedTable, TableIdentifier
 from airflow_ddl_provider.model.options import is_matched

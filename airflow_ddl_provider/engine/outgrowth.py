@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from airflow_ddl_provider.engine.context import Context, TrackedTable
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.column_types import ColumnTypes, RequiredType
 from airflow_ddl_provider.model.options import ResolvedOptions
 from airflow_ddl_provider.model.schema import ResyncReason

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from airflow_ddl_provider.engine import column_answers
-from airflow_ddl_provider.ledger.records import COLUMN_EVENTS, Request, TableRecord, Verb
+from airflow_ddl_provider.ledger.records import COLUMN_EVENTS, Request, Verb
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.schema import ResyncReason
 from airflow_ddl_provider.model.states import Severity, State
 

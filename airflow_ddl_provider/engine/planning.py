@@ -10,7 +10,7 @@ from airflow_ddl_provider.engine import restoring
 from airflow_ddl_provider.engine.context import TrackedTable
 from airflow_ddl_provider.engine.inspection import Inspector
 from airflow_ddl_provider.engine.observing import Observation
-from airflow_ddl_provider.ledger.records import TableRecord
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.decide import decide
 from airflow_ddl_provider.model.layout import InspectedTable, Stamp
 from airflow_ddl_provider.model.plan import TablePlan

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from airflow_ddl_provider.engine import deployment, loads, requests, stamps
 from airflow_ddl_provider.engine.context import Context
-from airflow_ddl_provider.ledger.records import TableRecord, new_id
+from airflow_ddl_provider.ledger.records import new_id
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import InvalidRequest, Problem
-from airflow_ddl_provider.model.evolution import Outcome, reconcile
 from airflow_ddl_provider.model.layout import InspectedTable, Role, SchemaUpdate, Stamp, TableIdentifier, TableLayout
+from airflow_ddl_provider.model.reconciliation import Outcome, reconcile
 from airflow_ddl_provider.model.states import Severity, State
 from airflow_ddl_provider.model.sync_columns import former_names
 from airflow_ddl_provider.targets.base import Write

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 
 from airflow_ddl_provider.engine import column_answers, pending
 from airflow_ddl_provider.engine.pending import Pending
-from airflow_ddl_provider.ledger.records import COLUMN_VERBS, Request, TableRecord, Verb
+from airflow_ddl_provider.ledger.records import COLUMN_VERBS, Request, Verb
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.store import Ledger
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.ledger.waiting import awaits_window
 from airflow_ddl_provider.model.errors import Busy, InvalidRequest
 from airflow_ddl_provider.model.held_columns import HeldColumn

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from airflow_ddl_provider.engine.conform import Conformer
 from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.engine.observing import observe
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.erasure import without_keys
 from airflow_ddl_provider.model.errors import InvalidRequest, ReloadNeeded, TableError
 from airflow_ddl_provider.model.hashing import DIGITS

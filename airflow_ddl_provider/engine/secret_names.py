@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from airflow_ddl_provider.engine.planning import PlannedTable
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.plan import TablePlan
 from airflow_ddl_provider.model.secret_names import exposed, warning
 from airflow_ddl_provider.model.states import Severity

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from airflow_ddl_provider.engine import column_answers
 from airflow_ddl_provider.engine.context import Context
-from airflow_ddl_provider.ledger.records import TableRecord, Version
+from airflow_ddl_provider.ledger.records import Version
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.admission import Admission
 from airflow_ddl_provider.model.errors import Problem, TableError, TransientError
 from airflow_ddl_provider.model.layout import InspectedTable, Stamp, TableIdentifier

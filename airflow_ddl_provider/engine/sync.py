@@ -14,7 +14,8 @@ from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.engine.cycle import Cycle, Report, TableChange
 from airflow_ddl_provider.engine.loads import RangeRef
 from airflow_ddl_provider.engine.pool import parallel_map
-from airflow_ddl_provider.ledger.records import RangeResult, TableRecord
+from airflow_ddl_provider.ledger.records import RangeResult
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import TableError, TransientError, Unreachable
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.engine.filters import misspelt_filters
 from airflow_ddl_provider.engine.patterns import check_patterns
 from airflow_ddl_provider.engine.type_map import check_type_map
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model import exclusions, identity, partitions, row_filters
 from airflow_ddl_provider.model.archive import find
 from airflow_ddl_provider.model.drift import ChangeKind

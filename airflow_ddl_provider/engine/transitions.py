@@ -8,8 +8,8 @@ from airflow_ddl_provider.engine import column_answers, secret_names
 from airflow_ddl_provider.engine.context import TrackedTable
 from airflow_ddl_provider.engine.pending import expire_approval
 from airflow_ddl_provider.engine.planning import PlannedTable
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.drift import INFORMATIONAL
 from airflow_ddl_provider.model.plan import Action
 from airflow_ddl_provider.model.presets import OUTDATED_AT_REFRESH, STOPPED_BY_DDL

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from airflow_ddl_provider.engine import comparison, requests, sync
 from airflow_ddl_provider.engine.context import Context, isolate_errors
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import ReloadNeeded, TableError, TransientError
 from airflow_ddl_provider.model.schema import ResyncReason
 from airflow_ddl_provider.model.states import Severity, State, Verification, now

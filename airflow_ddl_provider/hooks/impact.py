@@ -17,9 +17,9 @@ from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.engine.impact import foretell
 from airflow_ddl_provider.hooks import connections
 from airflow_ddl_provider.hooks.scratch_guard import answers, require_apart
-from airflow_ddl_provider.ledger.records import TableRecord
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.store import Ledger
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import InvalidRequest, Problem, SetupError
 from airflow_ddl_provider.model.hashing import AnyKey
 from airflow_ddl_provider.model.impact import Impact

@@ -24,10 +24,10 @@ from airflow_ddl_provider.ledger.records import (
     Request,
     Staging,
     SubscriptionHeader,
-    TableRecord,
     Version,
     new_id,
 )
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.erasure import without_keys
 from airflow_ddl_provider.model.errors import Busy

@@ -15,8 +15,9 @@ from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.ledger import fence, waiting
 from airflow_ddl_provider.ledger import tables as t
 from airflow_ddl_provider.ledger.database import open_database
-from airflow_ddl_provider.ledger.records import RangeResult, Request, Sample, SubscriptionHeader, TableRecord, Version
+from airflow_ddl_provider.ledger.records import RangeResult, Request, Sample, SubscriptionHeader, Version
 from airflow_ddl_provider.ledger.session import LedgerSession
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.errors import Busy, Problem
 from airflow_ddl_provider.model.health import Health

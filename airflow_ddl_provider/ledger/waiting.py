@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import datetime
 
-from airflow_ddl_provider.ledger.records import TableRecord
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.load_window import LoadWindow
 from airflow_ddl_provider.model.states import State, TableStatus
 

@@ -10,11 +10,12 @@ from airflow_ddl_provider.model import custom_ddl, presets
 from airflow_ddl_provider.model.archive import ArchiveFile
 from airflow_ddl_provider.model.drift import INFORMATIONAL, Change, ChangeKind, diff
 from airflow_ddl_provider.model.errors import TableError
-from airflow_ddl_provider.model.evolution import Outcome, SchemaEvolver, reconcile
+from airflow_ddl_provider.model.evolution import SchemaEvolver
 from airflow_ddl_provider.model.layout import InspectedTable, SchemaUpdate, Stamp, TableLayout, TargetCapabilities
 from airflow_ddl_provider.model.options import ResolvedOptions
 from airflow_ddl_provider.model.plan import Action, TablePlan
 from airflow_ddl_provider.model.policy import Policy, Restriction
+from airflow_ddl_provider.model.reconciliation import Outcome, reconcile
 from airflow_ddl_provider.model.row_filters import filter_drift
 from airflow_ddl_provider.model.schema import Table, Trait
 from airflow_ddl_provider.model.sync_columns import Stranded, touch_reason

@@ -11,7 +11,8 @@ from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk.execution_time.hitl import get_hitl_detail_content_detail, update_hitl_detail_response
 
 from airflow_ddl_provider.hooks import SubscriptionHook
-from airflow_ddl_provider.ledger.records import COLUMN_EVENTS, COLUMN_VERBS, TableRecord, Verb
+from airflow_ddl_provider.ledger.records import COLUMN_EVENTS, COLUMN_VERBS, Verb
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.held_columns import ColumnState, HeldColumn
 from airflow_ddl_provider.model.states import State
 from airflow_ddl_provider.triggers.base import Look, PollingTrigger

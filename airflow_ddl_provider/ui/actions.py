@@ -10,8 +10,9 @@ from typing import Any, Literal
 from airflow.models.dag import DagModel
 
 from airflow_ddl_provider.engine import requests
-from airflow_ddl_provider.ledger.records import TableRecord, Verb, new_id
+from airflow_ddl_provider.ledger.records import Verb, new_id
 from airflow_ddl_provider.ledger.store import Ledger
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import InvalidRequest
 from airflow_ddl_provider.model.states import State
 from airflow_ddl_provider.ui.words import listed

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from airflow_ddl_provider.ledger.records import TableRecord
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.drift import Change, ChangeKind, diff
 from airflow_ddl_provider.model.held_columns import ColumnState, HeldColumn
 from airflow_ddl_provider.model.layout import Role, TargetColumn

@@ -8,8 +8,9 @@ from typing import Literal
 
 from airflow_ddl_provider.engine import requests
 from airflow_ddl_provider.engine.pending import NOT_APPLIED
-from airflow_ddl_provider.ledger.records import TableRecord, Verb
+from airflow_ddl_provider.ledger.records import Verb
 from airflow_ddl_provider.ledger.store import Ledger
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.states import State
 from airflow_ddl_provider.ui.actions import Button
 from airflow_ddl_provider.ui.words import counted, listed, verification_tone

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from airflow_ddl_provider.ledger.records import TableRecord
+from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.states import Hold, Listing, Pause, State
 

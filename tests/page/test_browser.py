@@ -179,7 +179,7 @@ def test_a_double_click_counts_once_and_another_button_is_not_lost_meanwhile(vis
 
 
 def test_among_a_thousand_tables_trouble_is_first_and_any_is_found(visit, shop, open_world):
-    from airflow_ddl_provider.ledger.records import TableRecord
+    from airflow_ddl_provider.ledger.table_record import TableRecord
     from airflow_ddl_provider.model.states import State
 
     with lease(shop) as session:
