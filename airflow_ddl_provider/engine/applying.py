@@ -117,6 +117,7 @@ def _read(
     optional = plan.action == Action.NONE and same and record.writing is None
     write = Write(planned.inspected, stamp, plan.schema_update, optional=optional, scrub=_removes_excluded(planned))
     write = replace(write, drop_deleted=plan.schema_update.ends_soft_deletes, touch_all=plan.touch_all)
+    write = replace(write, damaged=record.overwritten or bool(record.damage))
     copied = without_sync_columns(plan.schema_update)
     reader = Reader(context, snapshot, planned.tracked, plan.schema_update.after)
     touched = session.resyncs(record, ResyncReason.TOUCHED) or (

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -12,15 +12,19 @@ import pyarrow.compute as pc
 from pyiceberg.conversions import from_bytes
 from pyiceberg.manifest import DataFile
 from pyiceberg.schema import Schema
+from pyiceberg.typedef import Record
 
 from airflow_ddl_provider.model.layout import TargetColumn
 from airflow_ddl_provider.model.types import Kind
 from airflow_ddl_provider.rows import matching
 from airflow_ddl_provider.rows.matching import comparison_key
-from airflow_ddl_provider.targets.iceberg.files import grouped
+from airflow_ddl_provider.targets.iceberg import partitions
+from airflow_ddl_provider.targets.iceberg.files import Files, Part, grouped
 
 KEY_BYTES = 64 << 20
 """How many bytes of keys are looked for in one pass over the files."""
+FEW_KEYS = 20_000
+"""Up to this number, keys are ticked off as they are found. More keys hit most files anyway."""
 
 _ORDERED = (Kind.INTEGER, Kind.TEXT, Kind.UUID, Kind.BYTES)
 
@@ -39,8 +43,17 @@ class KeyFilter:
     def _whole_keys(self) -> pa.Array:
         return comparison_key(self._keys.columns)
 
+    def without(self, found: Sequence[pa.Array]) -> KeyFilter:
+        """Returns a filter for the keys that are not among these comparison keys."""
+        missing = pc.invert(pc.is_in(self._whole_keys, pa.concat_arrays(found)))
+        rest = KeyFilter(self.columns, self._keys.filter(missing))
+        rest._whole_keys = self._whole_keys.filter(missing)
+        return rest
+
     def may_be_in(self, file: DataFile, schema: Schema) -> bool:
         """Returns whether any key is within the file's bounds of the key's first column."""
+        if not self._keys.num_rows:
+            return False
         column = self.columns[0]
         low, high = (file.lower_bounds or {}).get(column.field_id), (file.upper_bounds or {}).get(column.field_id)
         if low is None or high is None or column.type.kind not in _ORDERED:
@@ -77,6 +90,50 @@ def key_filters(columns: Sequence[TargetColumn], batches: Iterable[pa.RecordBatc
     copies = (batch.select(labels).take(pa.arange(0, batch.num_rows)) for batch in batches)
     for group in grouped(copies, KEY_BYTES):
         yield KeyFilter(columns, pa.concat_batches(group))
+
+
+def by_partition(
+    files: Files, columns: Sequence[TargetColumn], key: Sequence[TargetColumn], rows: Iterable[pa.RecordBatch]
+) -> dict[Record, KeyFilter]:
+    """Returns the keys of these rows, by the partition that each row belongs in."""
+    by_id, keys = {column.field_id: column for column in columns}, defaultdict[Record, list[pa.RecordBatch]](list)
+    sources = [by_id.get(field.source_id) for field in files.spec.fields]
+    for batch in rows if sources and all(sources) else ():
+        arrays = [batch[column.label].cast(files.type_of(column)) for column in sources if column]
+        its_keys = pa.table(batch.select([column.label for column in key]))
+        for partition, piece in partitions.split(its_keys, partitions.values(files.spec, files.schema, arrays)):
+            keys[partition] += piece.to_batches()
+    return {partition: KeyFilter(key, pa.concat_batches(batches)) for partition, batches in keys.items()}
+
+
+def search(
+    parts: Sequence[Part],
+    schema: Schema,
+    keys: KeyFilter,
+    expected: dict[Record, KeyFilter],
+    read: Callable[[int, KeyFilter], Iterable[pa.RecordBatch]],
+) -> Iterator[pa.RecordBatch]:
+    """Yields the rows with these keys, from a table that holds each key at most once. `read` takes a part's index.
+
+    It stops looking for a key that it has found. So it begins where most keys are: in the partition in which they are
+    `expected`, and in the largest files.
+    """
+    unread = dict.fromkeys(sorted(range(len(parts)), key=lambda index: -parts[index].file.record_count))
+    for everywhere in (False, True):
+        for index in list(unread):
+            file = parts[index].file
+            likely = keys if everywhere else expected.get(file.partition)
+            if likely is None or not likely.may_be_in(file, schema):
+                continue
+            del unread[index]
+            found = []
+            for batch in read(index, keys):
+                found.append(comparison_key([batch[column.label] for column in keys.columns]))
+                yield batch
+            if found:
+                keys = keys.without(found)
+                if not everywhere:
+                    expected[file.partition] = likely.without(found)
 
 
 def paired(

@@ -18,7 +18,7 @@ from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, unmatche
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING, typed
 from airflow_ddl_provider.targets.base import Replace, Write, Written
-from airflow_ddl_provider.targets.iceberg import cleanup, sync_columns
+from airflow_ddl_provider.targets.iceberg import cleanup, lookup, sync_columns
 from airflow_ddl_provider.targets.iceberg.commits import IcebergCommit
 from airflow_ddl_provider.targets.iceberg.files import NO_POSITIONS, POSITION, Part
 from airflow_ddl_provider.targets.iceberg.lookup import KeyFilter, key_filters, paired, same_rows
@@ -32,6 +32,8 @@ MAX_SMALL_FILES = 16
 """Each cycle adds a small file. With more than this, they are folded into one, so that scans stay quick."""
 MAX_TINY_FILES = 3
 """Files of under a 64th of SMALL_BYTES are folded sooner. That costs less than opening them in every cycle."""
+SIZE_RATIO = 4
+"""A small file is left alone if it has over this many times the rows that it would be joined with."""
 
 _PART = "part"
 
@@ -43,10 +45,26 @@ def _by_partition(parts: Iterable[Part]) -> Iterable[list[Part]]:
     return groups.values()
 
 
+def _numbered(batches: Iterable[pa.RecordBatch], index: int) -> Iterator[pa.RecordBatch]:
+    return (batch.append_column(_PART, pa.repeat(index, batch.num_rows)) for batch in batches)
+
+
+def worth_joining(parts: Iterable[Part], other_rows: int = 0) -> list[Part]:
+    """Returns the parts to write again with `other_rows` more rows. None is large beside the rest.
+
+    So the number of times that a row is rewritten grows only with the logarithm of its partition's size.
+    """
+    chosen = sorted(parts, key=lambda part: part.file.record_count)
+    total = other_rows + sum(part.file.record_count for part in chosen)
+    while chosen and (rows := chosen[-1].file.record_count) > SIZE_RATIO * (total - rows):
+        total -= chosen.pop().file.record_count
+    return chosen
+
+
 def _crowded(parts: Sequence[Part], size: int, most: int) -> set[Part]:
-    """Returns the old parts of under `size` bytes, from each partition that has more than `most` of them."""
+    """Returns the old parts of under `size` bytes, from each partition in which more than `most` are worth joining."""
     small = (part for part in parts if part.file.file_size_in_bytes < size and not part.new)
-    return {part for group in _by_partition(small) if len(group) > most for part in group}
+    return {part for group in map(worth_joining, _by_partition(small)) if len(group) > most for part in group}
 
 
 class Merge:
@@ -142,13 +160,27 @@ class Merge:
         """Yields rows, each with its part's index and its position."""
         for index, part in enumerate(parts):
             if keys is None or keys.may_be_in(part.file, self.files.schema):
-                for batch in self._read(part, columns, keys):
-                    yield batch.append_column(_PART, pa.repeat(index, batch.num_rows))
+                yield from _numbered(self._read(part, columns, keys), index)
 
     def _hits(self, parts: Sequence[Part], columns: Sequence[TargetColumn], *spools: Spool) -> Iterator[pa.RecordBatch]:
         """Yields the located rows that have the keys of these spools."""
         for keys in key_filters(self.key, chain(*spools)) if parts and self.key else ():
             yield from self._located(parts, columns, keys)
+
+    def _old_versions(self, parts: Sequence[Part], columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
+        """Yields the located rows that the patch replaces or deletes."""
+        patch = self.write.patch
+        if self.write.damaged or not (parts and self.key) or patch.rows.rows + patch.deleted.rows > lookup.FEW_KEYS:
+            yield from self._hits(parts, columns, patch.deleted, patch.rows)
+            return
+
+        def read(index: int, keys: KeyFilter) -> Iterator[pa.RecordBatch]:
+            return _numbered(self._read(parts[index], columns, keys), index)
+
+        for keys in key_filters(self.key, chain(patch.deleted, patch.rows)):
+            # Most updates leave a row in its partition.
+            expected = lookup.by_partition(self.files, self.layout.replicated, self.key, patch.rows)
+            yield from lookup.search(parts, self.files.schema, keys, expected, read)
 
     def _keyed(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return (with_comparison_key(batch, self.key or self.layout.replicated) for batch in batches)
@@ -181,7 +213,7 @@ class Merge:
     def _patch(self, parts: list[Part]) -> None:
         patch, vanished = self.write.patch, self._delete_absent(parts)
         if self.sync or self.carried:
-            self._merge(parts, self._hits(parts, self._merged_columns(), patch.deleted, patch.rows), patch.rows)
+            self._merge(parts, self._old_versions(parts, self._merged_columns()), patch.rows)
             self.rows.append(vanished)
             return
         self.written = patch.rows.rows
@@ -196,7 +228,7 @@ class Merge:
 
     def _delete_old_versions(self, parts: list[Part]) -> None:
         patch, replaced = self.write.patch, Spool()
-        for hits in self._hits(parts, self.key, patch.deleted, patch.rows):
+        for hits in self._old_versions(parts, self.key):
             self._delete(parts, hits)
             replaced.add(hits)
         for deleted in key_filters(self.key, patch.deleted):
