@@ -11,13 +11,13 @@ from datetime import datetime
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from airflow_ddl_provider.engine import loads, removal, requests, stamps
+from airflow_ddl_provider.engine import removal, requests, stamps
 from airflow_ddl_provider.engine.context import Context, isolate_errors
 from airflow_ddl_provider.engine.row_search import RowSearch
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.erasure import Erasure
-from airflow_ddl_provider.model.errors import InvalidRequest, TransientError
+from airflow_ddl_provider.model.errors import InvalidRequest
 from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableLayout, TargetColumn
 from airflow_ddl_provider.model.options import WITNESS, resolve
 from airflow_ddl_provider.model.schema import OWN_PREFIX, ResyncReason, Table
@@ -93,7 +93,7 @@ def erase(context: Context, name: str, keys: object, actor: str) -> Erasure:
         if erasure.removed or erasure.rewritten:
             session.changed(record)
         _forget(session, record, search, backlog)
-        _discard_staging(context, session, record)
+        removal.discard_staging(context, session, record)
         if layout:
             for copy, (columns, rows) in in_copies.items():
                 target.remove_from_backup(layout.identifier, copy, columns, rows)
@@ -193,13 +193,3 @@ def _forget(session: LedgerSession, record: TableRecord, search: RowSearch, back
         record.remember(replace(seen, facts=seen.facts | {WITNESS: others}))
     session.forget_keys(record)
     session.flush()
-
-
-def _discard_staging(context: Context, session: LedgerSession, record: TableRecord) -> None:
-    loads.discard_orphaned_staging(context, session)
-    session.flush()
-    if session.header.orphaned_staging:
-        raise TransientError(
-            f"A load's staging area could not be removed from the target, and may hold these rows of {record.name}.",
-            "The log says why. Mend that, and try again.",
-        )

@@ -241,11 +241,15 @@ def _as_loaded(context: Context, snapshot: Snapshot, record: TableRecord, load: 
     return None if altered or any(column.source in excluded for column in load.layout.replicated) else tracked
 
 
-def discard_orphaned_staging(context: Context, session: LedgerSession) -> None:
+def discard_orphaned_staging(context: Context, session: LedgerSession) -> list[Problem]:
+    """Removes the staging areas of abandoned loads. Returns why any stay; the next cycle tries those again."""
+    problems = []
     for staging in list(session.header.orphaned_staging):
         try:
             context.target.discard(Staged(staging.handle, staging.receipts))
         except Problem as problem:
             log.warning("A staging area stays in the target for now. %s", problem)
+            problems.append(problem)
         else:
             session.header.orphaned_staging.remove(staging)
+    return problems

@@ -10,7 +10,7 @@ from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.ledger.records import new_id
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.table_record import TableRecord
-from airflow_ddl_provider.model.errors import InvalidRequest, Problem
+from airflow_ddl_provider.model.errors import InvalidRequest, Problem, TransientError
 from airflow_ddl_provider.model.layout import InspectedTable, Role, SchemaUpdate, Stamp, TableIdentifier, TableLayout
 from airflow_ddl_provider.model.reconciliation import Outcome, reconcile
 from airflow_ddl_provider.model.states import Severity, State
@@ -97,6 +97,18 @@ def commit(context: Context, session: LedgerSession, record: TableRecord, write:
     stamps.committed(session, record, write.stamp, None)
 
 
+def discard_staging(context: Context, session: LedgerSession, record: TableRecord) -> None:
+    """Removes the staging areas of abandoned loads, and raises if one stays."""
+    problems = loads.discard_orphaned_staging(context, session)
+    session.flush()
+    if problems:
+        raise TransientError(
+            f"A load's staging area could not be removed from the target, and may hold values of {record.name}. "
+            f"{problems[0].cause}",
+            problems[0].remedy or "Try again.",
+        )
+
+
 def _rows_stay(identifier: TableIdentifier) -> str:
     return f"It is gone from the source, so its last rows stay in {identifier}. To erase those, drop that table."
 
@@ -104,10 +116,10 @@ def _rows_stay(identifier: TableIdentifier) -> str:
 def _purge(context: Context, session: LedgerSession, record: TableRecord, write: Write, actor: str) -> None:
     identifier = write.schema_update.after.identifier
     commit(context, session, record, write)
-    loads.discard_orphaned_staging(context, session)
     session.flush()
     columns = ", ".join(column.name for column in write.schema_update.removed)
     try:
+        discard_staging(context, session, record)
         context.target.erase(identifier, write.stamp.backup_tables)
     except Problem as problem:
         if columns:

@@ -2,8 +2,11 @@
 
 import os
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
+from pyiceberg.io.pyarrow import PyArrowFile
 from pyiceberg.table.snapshots import Operation
 
 from airflow_ddl_provider.targets.iceberg.commits import IcebergCommit, files_of
@@ -41,6 +44,14 @@ def delete_files_by_snapshot(world):
 
 def on_disk(world):
     return {path.as_uri() for path in world.target.warehouse.rglob("*.parquet")}
+
+
+@contextmanager
+def opened_files():
+    """Yields a list, which gets the path of each file that is opened for reading."""
+    paths, open_ = [], PyArrowFile.open
+    with patch.object(PyArrowFile, "open", lambda file, *a, **k: paths.append(file.location) or open_(file, *a, **k)):
+        yield paths
 
 
 def age(world):

@@ -200,3 +200,26 @@ def test_a_new_id_for_the_connection_of_a_sql_catalog_makes_no_second_table(worl
     world.subscribe()
     world.sync()
     world.assert_equal()
+
+
+@pytest.mark.usefixtures("on_sql_catalog")
+def test_a_first_load_that_cannot_be_listed_fails_erase_and_purge_until_it_is_deleted(world, monkeypatch):
+    world.configure(range_megabytes=0.04)
+    world.sql("CREATE TABLE t AS SELECT n AS id, 'hush' AS v FROM generate_series(1, 3000) n")
+    world.sql("ALTER TABLE t ADD PRIMARY KEY (id); ANALYZE t")
+    stage_all_ranges(world)
+    world.sql("DELETE FROM t")
+
+    def refuse(*_, **__):
+        raise PermissionError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cleanup, "FileSelector", refuse)
+        with pytest.raises(Problem, match="may not list"):
+            world.hook.erase("public.t", [1])
+        world.sync()
+        with pytest.raises(Problem, match=r"(?s)staging area.*may not list"):
+            world.hook.purge(["public.t"])
+    assert places_holding(world.target, "hush")
+    world.hook.purge(["public.t"])
+    assert places_holding(world.target, "hush") == []

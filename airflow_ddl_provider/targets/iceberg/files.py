@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, groupby
 from typing import Protocol
 
 import pyarrow as pa
@@ -29,7 +29,7 @@ from airflow_ddl_provider.targets.iceberg.metrics import metrics
 from airflow_ddl_provider.targets.iceberg.properties import WriteOptions
 
 PARTITIONING_BYTES = 128 << 20
-"""How many bytes of rows are split into partitions at a time. Each round writes one file for each partition."""
+"""How many bytes of rows are split into partitions at a time. A file spans rounds only if its rows come together."""
 SORTING_BYTES = 64 << 20
 """How many bytes of rows are sorted at a time."""
 POSITION = "position"
@@ -146,11 +146,11 @@ class Files:
             return self._write(
                 chain.from_iterable(map(self._row_groups, tables)) if self._scattered_key else tables, Record()
             )
+        rounds = (_as_table(group, columns, schema) for group in grouped(batches, PARTITIONING_BYTES))
+        pieces = (piece for rows in rounds for piece in partitions.split(rows, self._partitions(rows)))
         files = []
-        for group in grouped(batches, PARTITIONING_BYTES):
-            rows = _as_table(group, columns, schema)
-            for partition, its_rows in partitions.split(rows, self._partitions(rows)):
-                files += self._write(self._row_groups(its_rows), partition)
+        for partition, its_pieces in groupby(pieces, lambda piece: piece[0]):
+            files += self._write((group for _, rows in its_pieces for group in self._row_groups(rows)), partition)
         return files
 
     def _row_groups(self, rows: pa.Table) -> Iterator[pa.Table]:

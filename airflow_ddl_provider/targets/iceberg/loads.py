@@ -111,10 +111,7 @@ def _in_own_folder(tables: Tables, handle: Handle) -> list[str]:
     table = tables.load(handle.identifier)
     if table is not None and table.location() == handle.location:
         return []
-    try:
-        found = cleanup.listing(table.io if table else _io_before_creation(tables, handle), handle.location)
-    except PermissionError:
-        return []
+    found = cleanup.listing(table.io if table else _io_before_creation(tables, handle), handle.location)
     # A manifest means that the load may have been published, and its table renamed since.
     return [] if any(path.endswith(".avro") for path in found) else list(found)
 
@@ -140,10 +137,7 @@ def _discard_without_table(tables: Tables, handle: Handle, paths: Sequence[str])
     """Deletes staged files whose table cannot be found, unless a manifest is new enough to refer to them."""
     table = tables.load(handle.identifier)
     io = table.io if table else _io_before_creation(tables, handle)
-    try:
-        written_at = cleanup.listing(io, handle.location)
-    except PermissionError:
-        return
+    written_at = cleanup.listing(io, handle.location)
     times = [written_at[path] for path in paths if path in written_at]
     if times and not any(path.endswith(".avro") and at >= min(times) for path, at in written_at.items()):
         cleanup.delete(io, paths)

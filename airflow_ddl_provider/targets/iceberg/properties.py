@@ -14,8 +14,8 @@ FILE_BYTES = 128 << 20
 GROUP_BYTES = 16 << 20
 SORTED_GROUP_ROWS = 16_384
 """Row groups that are sorted by key are this short, because finding one key reads all the keys of its group."""
-DEFAULTS = {"write.metadata.delete-after-commit.enabled": "true"}
-"""The properties that a new table gets, unless the options say otherwise."""
+DEFAULTS = {"write.metadata.delete-after-commit.enabled": "true", "write.metadata.previous-versions-max": "10"}
+"""The properties that a new table gets, unless the options say otherwise. Each metadata file lists every snapshot."""
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ from airflow_ddl_provider.targets.iceberg import (
     cleanup,
     loads,
     names,
+    orphans,
     partitions,
     properties,
     schemas,
@@ -293,10 +294,11 @@ class IcebergTarget(Target):
             try:
                 if not (compacted := upkeep.compact(table, found.layout)):
                     upkeep.vouch(table)
+                expired = upkeep.expire(table.refresh(), keep, dict(found.stamp.layout.properties))
                 done = {
                     "files compacted": compacted,
-                    "snapshots expired": upkeep.expire(table.refresh(), keep, dict(found.stamp.layout.properties)),
-                    "orphan files removed": upkeep.remove_orphans(table.refresh(), loads.staged_paths(staged)),
+                    "snapshots expired": len(expired),
+                    "orphan files removed": orphans.remove(table.refresh(), loads.staged_paths(staged), expired),
                 }
             except ReloadNeeded as error:
                 _require_unchanged(identifier, table)

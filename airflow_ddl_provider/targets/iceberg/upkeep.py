@@ -1,9 +1,8 @@
-"""Compacts files, expires snapshots and removes orphan files."""
+"""Compacts files, expires snapshots and erases a table's history."""
 
 from __future__ import annotations
 
 import json
-import logging
 import time
 import uuid
 from collections import defaultdict
@@ -22,22 +21,19 @@ from pyiceberg.typedef import Record
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import TableLayout
 from airflow_ddl_provider.model.table_properties import SNAPSHOT_AGE, SNAPSHOT_COUNT
-from airflow_ddl_provider.targets.iceberg import cleanup
+from airflow_ddl_provider.targets.iceberg import cleanup, orphans
 from airflow_ddl_provider.targets.iceberg.commits import IcebergCommit, fence, files_of
 from airflow_ddl_provider.targets.iceberg.failures import file_name
 from airflow_ddl_provider.targets.iceberg.files import Part
+from airflow_ddl_provider.targets.iceberg.merge import worth_joining
 from airflow_ddl_provider.targets.iceberg.properties import FILE_BYTES, number
 from airflow_ddl_provider.targets.iceberg.snapshots import Delta, paths_of
-from airflow_ddl_provider.targets.iceberg.stamps import ERASING, OWN_FOLDER, SNAPSHOT
-
-log = logging.getLogger(__name__)
+from airflow_ddl_provider.targets.iceberg.stamps import ERASING, SNAPSHOT
 
 DELETED_SHARE = 0.02
 """A file is rewritten once this share of its rows is deleted, because each deleted position slows readers down."""
 COMPACTION_BYTES = 8 * FILE_BYTES
 """The most that one compaction rewrites. Its work is lost if a cycle commits meanwhile."""
-ORPHAN_AGE = timedelta(days=3)
-"""A younger file may belong to a commit that is still being prepared."""
 _WITH_VALUES = (".parquet", ".avro", ".metadata.json", ".stats", ".puffin")
 
 
@@ -55,8 +51,7 @@ def compact(table: Table, layout: TableLayout) -> int:
         moved = spec_id != files.spec.spec_id
         worn = [part for part in group if moved or len(files.gone(part)) > share * part.file.record_count]
         small = [part for part in group if part not in worn and part.file.file_size_in_bytes < small_bytes]
-        if not worn and len(small) < 2:
-            continue
+        small = worth_joining(small, sum(map(files.live_rows, worn)))
         # Taking the oldest first keeps ascending keys together, so the new files have narrow bounds.
         for part in sorted(worn + small, key=lambda part: part.sequence):
             if size < COMPACTION_BYTES:
@@ -81,18 +76,36 @@ def vouch(table: Table) -> None:
         commit.send()
 
 
-def expire(table: Table, keep: timedelta, asked: Mapping[str, str]) -> int:
-    """Removes old snapshots and their files. `asked` has the properties in the options, which overrule `keep`."""
+def expire(table: Table, keep: timedelta, asked: Mapping[str, str]) -> list[Snapshot]:
+    """Removes old snapshots with their files, and returns them. `asked`, the options' properties, overrule `keep`."""
     milliseconds = number(asked, SNAPSHOT_AGE) or keep.total_seconds() * 1000
     old = _expired(table, milliseconds, number(asked, SNAPSHOT_COUNT) or 1, int(table.properties[SNAPSHOT]))
     if not (cleanup.may_delete(table) and old):
-        return 0
+        return []
     paths = paths_of(table.io, old, tolerant=True)
     commit = IcebergCommit(table, files_of(table))
     commit.updates.append(RemoveSnapshotsUpdate(snapshot_ids=[snapshot.snapshot_id for snapshot in old]))
     commit.send()
-    cleanup.delete_unused(table, paths)
-    return len(old)
+    newest = max(snapshot.sequence_number or 0 for snapshot in old)
+    cleanup.delete_unless_in(table, paths, lambda: _sharing_files(table, newest))
+    return old
+
+
+def _sharing_files(table: Table, sequence: int) -> list[Snapshot]:
+    """Returns snapshots that together use every file which the table still has from this sequence number or before.
+
+    A later snapshot of ours has only new files beside its parent's, so it need not be read. Other engines may add an
+    old file again, and so may we after a rollback, when the parent is not the snapshot just before.
+    """
+    prefix, numbers = files_of(table).prefix, {s.snapshot_id: s.sequence_number or 0 for s in table.snapshots()}
+    return [
+        s
+        for s in table.snapshots()
+        if numbers[s.snapshot_id] <= sequence
+        or numbers.get(s.parent_snapshot_id or 0) != numbers[s.snapshot_id] - 1
+        or prefix not in file_name(s.manifest_list)
+        or s.snapshot_id == table.metadata.current_snapshot_id
+    ]
 
 
 def erase_history(table: Table, tags: Collection[str] = ()) -> None:
@@ -144,24 +157,14 @@ def _older_files(table: Table) -> set[str]:
 
     A younger file may belong to a compaction that is still running.
     """
-    own, prefix, snapshot = _has_own_folder(table), files_of(table).prefix, table.current_snapshot()
-    try:
-        written_at = cleanup.listing(table.io, table.location())
-    except PermissionError:
-        if own:
-            raise
-        log.warning("%s: its folder cannot be listed, so orphan files stay.", ".".join(table.name()))
-        return set()
+    own, prefix, snapshot = orphans.has_own_folder(table), files_of(table).prefix, table.current_snapshot()
+    written_at = cleanup.listing(table.io, table.location())
     cutoff = written_at.get(snapshot.manifest_list, time.time()) if snapshot else 0
     return {
         path
         for path, at in written_at.items()
         if at <= cutoff and path.endswith(_WITH_VALUES) and (own or prefix in file_name(path))
     }
-
-
-def _has_own_folder(table: Table) -> bool:
-    return table.properties.get(OWN_FOLDER) == table.location()
 
 
 def _expired(table: Table, milliseconds: float, at_least: int, stamped: int) -> list[Snapshot]:
@@ -185,16 +188,3 @@ def _expired(table: Table, milliseconds: float, at_least: int, stamped: int) -> 
         and (s.sequence_number or 0) < ours
         and replaced_at.get(s.snapshot_id, s.timestamp_ms) <= before
     ]
-
-
-def remove_orphans(table: Table, spared: Collection[str]) -> int:
-    """Deletes the old files in the table's own folder that nothing refers to."""
-    if not (_has_own_folder(table) and cleanup.may_delete(table)):
-        return 0
-    cutoff, names = time.time() - ORPHAN_AGE.total_seconds(), set(map(file_name, spared))
-    old = [
-        path
-        for path, at in cleanup.listing(table.io, table.location()).items()
-        if at <= cutoff and path.endswith((".parquet", ".avro", ".metadata.json")) and file_name(path) not in names
-    ]
-    return cleanup.delete_unused(table, old)
