@@ -9,13 +9,16 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import mean, median, quantiles
 
 import psutil
 
-from benchmarks.bench import Figure
+from benchmarks.bench import SERVER, Figure
+from tests.support.postgres import PostgresSource
+from tests.support.servers import Servers
+from tests.support.world import World
 
 TABLES, RATE, MB = 200, 300, 2**20
 SECONDS = int(os.environ.get("DDL_BENCH_FOLLOW_SECONDS", "30"))
@@ -43,14 +46,18 @@ def _cpu_seconds(process):
 
 
 def _await_copy(world, follower):
+    deadline = time.monotonic() + 120
     while world.target.sql(_NEWEST) != world.source.sql(_NEWEST):
         assert follower.poll() is None, "the follower has ended"
+        assert time.monotonic() < deadline, world.hook.health()
         time.sleep(0.05)
 
 
 def _footprint(world, follower):
-    ledger = Path(world.ledger.connection["host"])
-    size = sum(path.stat().st_size for path in ledger.parent.glob(f"{ledger.name}*"))
+    size = 0
+    for suffix in ("", "-wal"):
+        with suppress(FileNotFoundError):
+            size += Path(world.ledger.connection["host"] + suffix).stat().st_size
     return psutil.Process(follower.pid).memory_info().rss / MB, world.source.sql(_CONNECTIONS)[0][0], size / MB
 
 
@@ -62,6 +69,7 @@ def _watch(world, follower, load):
             [(newest, at)] = target.execute(f"SELECT ({_NEWEST}), extract(epoch FROM clock_timestamp())::float8")
             first_seen.append((newest, at))
             if len(first_seen) % 10 == 0:
+                assert follower.poll() is None, "the follower has ended"
                 torn, reads = torn + (len(set(target.execute(_BALANCES).fetchone())) > 1), reads + 1
                 footprints.append(_footprint(world, follower))
             time.sleep(0.025)
@@ -79,7 +87,10 @@ def _watch(world, follower, load):
 
 def follow(bench):
     with ExitStack() as stack:
-        source = bench.source(stack)
+        # A server of its own, with autovacuum on as it is by default. Every commit leaves a dead stamp.
+        servers = stack.enter_context(Servers(postgres=SERVER | {"autovacuum": "on"}))
+        source = PostgresSource(bench.name(), bench.folder, servers)
+        stack.callback(source.close)
         with source.connect() as connection:
             info = connection.info
             address = f"postgresql://{info.user}:{info.password}@{info.host}:{info.port}/{info.dbname}"
@@ -90,7 +101,7 @@ def follow(bench):
         )
         for n in range(TABLES - 4):
             source.sql(f"CREATE TABLE t{n} (id int PRIMARY KEY, name text, amount numeric(12, 2), at timestamptz)")
-        world = stack.enter_context(bench.world(source, "postgres"))
+        world = stack.enter_context(World(bench.folder, servers, source, "postgres"))
         world.hook.sync()
         follower = _start(stack, Path(sys.executable).with_name("airflow-ddl"), "sync", world.name, "--follow")
         source.sql("INSERT INTO pgbench_history (delta) VALUES (0)")
@@ -115,7 +126,8 @@ def follow(bench):
     if SECONDS >= 300:
         quarter = len(footprints) // 4
         for n, (name, unit) in enumerate([("memory", "MB"), ("connections", "open"), ("the ledger", "MB")]):
-            early, late = (median(each[n] for each in footprints[k * quarter :][:quarter]) for k in (1, 3))
+            # Each cycle opens and closes connections, so their median would jump by a whole one.
+            early, late = (mean(each[n] for each in footprints[k * quarter :][:quarter]) for k in (1, 3))
             yield Figure(f"{what}: {name} in the last quarter", late, early, "the second quarter", 1.15, unit)
 
 

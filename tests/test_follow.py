@@ -7,9 +7,10 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,6 +19,7 @@ from airflow_ddl_provider.engine import following, loads
 from airflow_ddl_provider.ledger import session, store
 from airflow_ddl_provider.ledger.records import Verb
 from airflow_ddl_provider.model.errors import InvalidRequest, SetupError
+from airflow_ddl_provider.targets.sql.target import SqlTarget
 from tests.support.airflow_server import wait_for
 
 HOUR = timedelta(hours=1)
@@ -167,6 +169,92 @@ def test_a_run_stops_rather_than_bring_back_a_column_that_newer_options_exclude(
     with pytest.raises(InvalidRequest, match="has run with other options"):
         world.hook.follow(HOUR, stop=stop, on_cycle=exclude_once)
     assert world.target.sql("SELECT * FROM t") == [(1,)]
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_an_outage_does_not_let_a_run_put_its_older_options_back(make_world, removed):
+    world, stop, failures = make_world(source="sqlite", target="sqlite"), threading.Event(), []
+    world.settle("CREATE TABLE t (id integer PRIMARY KEY, secret text); INSERT INTO t VALUES (1, 'a')")
+
+    def step(_, failure):
+        if world.hook.subscription.overrides:
+            failures.append(failure)
+            world.change_connection("source")
+            if not failure:
+                stop.set()
+            return
+        world.subscribe(overrides={"main.t": TableOptions(exclude_columns=["secret"])})
+        world.hook.sync()
+        if removed:
+            world.hook.teardown()
+        world.change_connection("source", conn_type="http")
+
+    with pytest.raises(InvalidRequest, match="was removed" if removed else "has run with other options"):
+        world.hook.follow(HOUR, timedelta(seconds=0.01), stop=stop, on_cycle=step)
+    assert world.target.sql("SELECT * FROM t") == [(1,)]
+    assert not failures and not world.hook.health().outage
+
+
+def test_the_values_that_quick_cycles_change_get_one_event_with_their_sum(make_world):
+    world = make_world(target="postgres")
+    world.subscribe(policy=Policy(modify="ignore", unfit="truncate"))
+    world.settle("CREATE TABLE t (id int PRIMARY KEY, a varchar(1))")
+    world.change("ALTER TABLE t ALTER a TYPE varchar(9)")
+    with followed(world) as cycles:
+        for rows in (1, 2, 3):
+            world.source.sql(f"INSERT INTO t VALUES ({rows}, 'long')")
+            wait_for(lambda rows=rows: written(cycles, "t") == rows, "the row")
+    world.hook.sync()
+    events = [event.message for event in world.hook.events() if event.kind == "unfit"]
+    assert events == ["In column a, 3 values that did not fit were truncated."]
+
+
+def test_a_table_that_is_slow_to_compare_is_left_out_for_a_while_and_then_catches_up(make_world, monkeypatch):
+    world = make_world(target="sqlite")
+    world.settle("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE keyless (a int); INSERT INTO keyless VALUES (0)")
+    clock, ahead = time.monotonic, [0.0]
+    monkeypatch.setattr(following, "time", SimpleNamespace(monotonic=lambda: clock() + ahead[0], sleep=time.sleep))
+    monkeypatch.setattr(following, "SLOW_READ_SECONDS", 1e-9)
+    monkeypatch.setattr(following, "_REST_PER_COMPARISON", 1e9)
+    monkeypatch.setattr(following, "ROUND_SECONDS", 1000)
+    with followed(world) as cycles:
+        for rows in (1, 2, 3):
+            world.source.sql(f"INSERT INTO t VALUES ({rows}); UPDATE keyless SET a = {rows}")
+            wait_for(lambda rows=rows: written(cycles, "t") == rows, "the row")
+        assert world.target.sql("SELECT a FROM keyless") != [(3,)]
+        ahead[0] = 1000
+        wait_for(lambda: world.target.sql("SELECT a FROM keyless") == [(3,)], "the keyless table")
+
+
+@pytest.mark.parametrize("kind", ["postgres", pytest.param("mysql", marks=pytest.mark.long)])
+def test_a_table_that_stays_locked_is_waited_for_only_once(make_world, kind, monkeypatch):
+    world, waits = make_world(target=kind), []
+    for table in ("t", "locked"):
+        world.sql(f"CREATE TABLE {table} (id int PRIMARY KEY, a int); INSERT INTO {table} VALUES (1, 0)")
+    world.sync()
+    setting = {"postgres": "SHOW lock_timeout", "mysql": "SELECT @@innodb_lock_wait_timeout"}[kind]
+
+    def noting_the_wait(target, write):
+        if write.schema_update.after.identifier.name == "locked":
+            waits.extend(target.query(setting)[0])
+        return fence(target, write)
+
+    fence = SqlTarget.fence
+    monkeypatch.setattr(SqlTarget, "fence", noting_the_wait)
+    with followed(world) as cycles:
+        with closing(world.target.connect()) as holder:
+            holder.cursor().execute("BEGIN")
+            holder.cursor().execute(f"SELECT * FROM {world.target.schema}.locked FOR UPDATE")
+            world.source.sql("UPDATE t SET a = 1; UPDATE locked SET a = 1")
+            wait_for(lambda: len(waits) >= 3, "three tries")
+            assert written(cycles, "t") == 1 and ".locked cannot be written now" in world.reason("locked")
+        wait_for(lambda: written(cycles, "locked"), "the table that was locked")
+        first, *retries = waits
+        world.source.sql("UPDATE locked SET a = 2")
+        wait_for(lambda: written(cycles, "locked") == 2, "the next row")
+    assert first not in retries and waits[-1] == first
+    world.forget_versions()
+    world.assert_equal()
 
 
 def test_the_backlog_of_a_waiting_table_does_not_grow_by_a_batch_for_each_cycle(make_world, monkeypatch):

@@ -32,13 +32,6 @@ from airflow_ddl_provider.targets.base import Patch, Publish, Replace, Staged, W
 
 log = logging.getLogger(__name__)
 
-_TALLIED = {
-    "infinities": ("value_mapped", "infinite value", "became 0001-01-01 or 9999-12-31"),
-    "zero_dates": ("value_mapped", "date", "with a zero year, month or day became NULL"),
-    "nulled": ("unfit", "value", "that did not fit became NULL"),
-    "truncated": ("unfit", "value", "that did not fit {were} truncated"),
-}
-
 
 @dataclass(frozen=True)
 class PreparedCommit:
@@ -289,10 +282,8 @@ def record(session: LedgerSession, work: PreparedCommit, written: Written, secon
         what = "all of the old rows" if write.schema_update.after.soft_deletes else "the kept columns' values"
         message = f"No key can carry {what}, so the old table is kept as {backup}."
         session.add_event(record, "kept_aside", message, Severity.WARNING)
-    for name, (kind, noun, text) in _TALLIED.items() if written.committed else ():
-        for column, count in getattr(work.tally, name).items():
-            words = f"{_counted(count, noun)} {text.format(were='was' if count == 1 else 'were')}"
-            session.add_event(record, kind, f"In column {column}, {words}.", Severity.WARNING)
+    if written.committed:
+        record.add_tally(work.tally)
 
 
 def _counted(number: int, noun: str) -> str:

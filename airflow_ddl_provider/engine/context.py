@@ -65,8 +65,10 @@ class Context:
     settings: Settings
     hash_key: HashKey | TableError | None = None
     """The key of `hash_key_conn_id`, or why it cannot be had. That stops only the tables that need it."""
-    samples_targets: bool = True
-    """Whether a cycle also looks for drift in the target tables that it has nothing to write to."""
+    quick: bool = False
+    """Whether a cycle leaves it to a later one to look for drift in idle target tables, and to announce tallies."""
+    waits_for_locks: bool = True
+    """Whether plain row changes wait for a locked target table. If not, that table is left for a later cycle."""
 
     def lease(self, wait: float | None = None) -> AbstractContextManager[LedgerSession]:
         return self.ledger.lease(self.subscription.name, self.settings.lease_wait if wait is None else wait)

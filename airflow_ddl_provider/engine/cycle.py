@@ -21,6 +21,7 @@ from airflow_ddl_provider.engine import (
     outgrowth,
     requests,
     stamps,
+    tallies,
     together,
 )
 from airflow_ddl_provider.engine.applying import NewLoad, PreparedCommit
@@ -93,6 +94,8 @@ class Cycle:
             work = list(self._read(observation.snapshot, plans))
         with capture.confirming(context, session):
             self._apply(work)
+        if not context.quick:
+            tallies.announce(session)
         requests.take(session)
         loads.discard_orphaned_staging(context, session)
         session.synced((record.uid for record in self.current), taken_at)

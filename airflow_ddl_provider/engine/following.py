@@ -1,6 +1,6 @@
 """Runs cycles for a time, each as soon as the source's log has something for it.
 
-The time is cut into rounds of at most a minute. A round connects, and runs a whole cycle. Its further cycles are
+The time is cut into rounds of about a minute. A round connects, and runs a whole cycle. Its further cycles are
 quick: they look at no idle target, and leave out the tables that are compared, in trouble or waiting for a person.
 Every cycle reads the whole catalog and the log, so the watch decides only when a change is copied, never whether.
 """
@@ -11,22 +11,23 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
-from airflow_ddl_provider.engine import outages, sync
+from airflow_ddl_provider.engine import outages, sync, tallies
 from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.engine.cycle import Cycle, TableChange
 from airflow_ddl_provider.engine.staging import BackgroundStaging, Connect
-from airflow_ddl_provider.ledger.records import SubscriptionHeader
+from airflow_ddl_provider.ledger.records import SubscriptionHeader, Tally
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.errors import Busy, InvalidRequest, Problem
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.states import State
+from airflow_ddl_provider.model.subscription import Subscription
 from airflow_ddl_provider.sources.base import LogWatch
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,9 @@ LEASE_WAIT_SECONDS = 1.0
 MAX_FAILURE_PAUSE_SECONDS = 15.0
 _REST_PER_LOOK = 25
 """While the server is busy with other things, each look at its log is followed by a rest of so many times as long."""
+SLOW_READ_SECONDS = 0.25
+_REST_PER_COMPARISON = 5
+"""A table that is slow to compare is then left out for so many times as long as its cycle took, up to a round."""
 _WAITING = (State.ERROR, State.REFRESH_REQUIRED, State.AWAITING_APPROVAL)
 
 OnCycle = Callable[[list[TableChange], Problem | None], None]
@@ -52,6 +56,30 @@ class Superseded(InvalidRequest):
         self.changes = changes
 
 
+class Definition:
+    """Notices when the ledger gets another definition of the subscription than the one that this run has."""
+
+    def __init__(self, subscription: Subscription) -> None:
+        self.name = subscription.name
+        # A definition that was stored need not equal the one that it was made from.
+        self.ours = from_json(SubscriptionHeader, to_json(SubscriptionHeader(subscription))).definition
+        self.accepted: list[Subscription | None] = []
+        """Ours, and until ours is stored, the one that the run found when it began."""
+        self.superseded = ""
+        """Why the run must stop, once it must."""
+
+    def is_current(self, header: SubscriptionHeader) -> bool:
+        if not self.accepted or header.definition == self.ours:
+            self.accepted = [header.definition, self.ours]
+        elif header.definition not in self.accepted:
+            what = "was removed" if header.definition is None else "has run with other options"
+            self.superseded = f"Subscription {self.name} {what} since this run began, so the run has stopped."
+        return not self.superseded
+
+    def note_stored(self) -> None:
+        self.accepted = [self.ours]
+
+
 class _Retry(NamedTuple):
     tries: int
     at: float
@@ -60,6 +88,7 @@ class _Retry(NamedTuple):
 class Follower:
     def __init__(
         self,
+        subscription: Subscription,
         duration: timedelta,
         interval: timedelta | None,
         stop: threading.Event,
@@ -77,11 +106,12 @@ class Follower:
         self.began = 0.0
         """When the last cycle began."""
         self.last_event = 0
-        self.stored: SubscriptionHeader | None = None
-        """Holds our definition as the ledger gives it back, once a cycle has stored it."""
+        self.definition = Definition(subscription)
         self.parsed: dict[str, TableRecord] = {}
         self.retries: dict[str, _Retry] = {}
         """The tables that a cycle has left unwritten, by name."""
+        self.slow: dict[str, float] = {}
+        """The tables that were slow to compare, by name, each with the time until which it is left out."""
         self.again = False
         """Whether the next cycle need not wait for the log."""
         self.whole = False
@@ -97,6 +127,7 @@ class Follower:
                 except InvalidRequest:
                     raise
                 except Problem as problem:
+                    self._stop_if_superseded()
                     self.failures += 1
                     log.warning("The cycle failed. %s", problem)
                     self._report(problem)
@@ -106,6 +137,11 @@ class Follower:
                 else:
                     if self._is_over():
                         return list(self.totals.values())
+
+    def _stop_if_superseded(self) -> None:
+        # Our older options would bring back a column that is now excluded, or a subscription that is gone.
+        if self.definition.superseded:
+            raise Superseded(self.definition.superseded, list(self.totals.values())) from None
 
     def _report(self, failure: Problem | None) -> None:
         changes, self.changes = self.changes, []
@@ -133,11 +169,20 @@ class Follower:
         if (self.interval is None and context.target.keeps_versions) or not (watch or gap):
             gap = ROUND_SECONDS
         ends = self.began + (max(gap, ROUND_SECONDS) if watch else gap)
-        written = set(session.sampled)
-        while session and self._wait(context, watch, session, gap, ends):
-            if session := self._cycle(replace(context, samples_targets=False), watch, session):
-                written |= session.sampled
+        if watch and gap < ROUND_SECONDS:
+            # A whole cycle that compares large tables must not use up the time of the quick ones.
+            ends = time.monotonic() + ROUND_SECONDS
+        written, quick = set(session.sampled), replace(context, quick=True)
+        while self._wait(context, watch, session, gap, ends) and (following := self._cycle(quick, watch, session)):
+            session = following
+            written |= session.sampled
         context.ledger.trim_samples(written)
+        if self._is_over() and any(record.tally != Tally() for record in session.records.values()):
+            # If the lease is taken, the next whole cycle announces them.
+            with suppress(Busy), context.lease(LEASE_WAIT_SECONDS) as session:
+                tallies.announce(session)
+                session.flush()
+            self._report(None)
 
     def _resting(self, records: Iterable[TableRecord]) -> dict[str, Table | None]:
         """Returns the tables that a quick cycle leaves out, each with its shape."""
@@ -145,6 +190,8 @@ class Follower:
         def rests(record: TableRecord) -> bool:
             if record.name in self.retries:
                 return self.retries[record.name].at > time.monotonic()
+            if record.name in self.slow:
+                return self.slow[record.name] > time.monotonic()
             return record.state in _WAITING or (record.followed_by == "compare" and record.state == State.ACTIVE)
 
         return {record.name: record.seen and record.seen.shape() for record in records if rests(record)}
@@ -179,11 +226,8 @@ class Follower:
     def _run_cycle(
         self, context: Context, watch: LogWatch | None, session: LedgerSession, only: Collection[str] | None
     ) -> None:
-        if self.stored and session.header.definition != self.stored.definition:
-            # Our older options would bring back a column that is now excluded, or a subscription that is gone.
-            what = "was removed" if session.header.definition is None else "has run with other options"
-            cause = f"Subscription {session.name} {what} since this run began, so the run has stopped."
-            raise Superseded(cause, list(self.totals.values()))
+        if not self.definition.is_current(session.header):
+            self._stop_if_superseded()
         if only is not None and context.ledger.last_event_id(session.name) != self.last_event:
             # Another caller may have used newer settings or a newer hash key. A new round reads them too.
             self.whole = True
@@ -193,9 +237,13 @@ class Follower:
             self.staging.finished.clear()
         if watch:
             watch.before_cycle()
-        report = Cycle(context, session, only).run()
+        if any(retry.tries and (only is None or name in only) for name, retry in self.retries.items()):
+            # A table that is still locked would hold up the others at each of its tries.
+            context = replace(context, waits_for_locks=False)
+        cycle = Cycle(context, session, only)
+        report = cycle.run()
+        self.definition.note_stored()
         if only is None:
-            self.stored = from_json(SubscriptionHeader, to_json(session.header))
             session.fold_backlogs()
         self.last_event = context.ledger.last_event_id(session.name)
         self.whole = session.took_requests
@@ -206,11 +254,26 @@ class Follower:
         self.retries = {n: v for n, v in self.retries.items() if only is not None and n in names and n not in only}
         self.retries |= dict.fromkeys(report.postponed, _Retry(0, 0))
         self.retries |= {name: _Retry(n, time.monotonic() + _backoff(n, ROUND_SECONDS)) for name, n in tries.items()}
+        self._note_slow(session, cycle.read_seconds, only)
         for change in report.changes:
             self.totals[change.table] = _summed(self.totals.get(change.table), change)
         self.changes += report.changes
         if report.unreachable:
             raise report.unreachable[min(report.unreachable)]
+
+    def _note_slow(self, session: LedgerSession, read_seconds: dict[str, float], only: Collection[str] | None) -> None:
+        """Gives a rest to each large table whose log has no keys, since every change has it compared whole."""
+        now, slow = time.monotonic(), {}
+        for record in (record for record in session.records.values() if record.name not in self.retries):
+            if only is not None and record.name not in only and record.name in self.slow:
+                slow[record.name] = self.slow[record.name]
+            elif (
+                read_seconds.get(record.uid, 0) >= SLOW_READ_SECONDS
+                and (record.state, record.followed_by) == (State.ACTIVE, "log")
+                and not (record.seen and record.seen.keys_logged)
+            ):
+                slow[record.name] = now + min(ROUND_SECONDS, (now - self.began) * _REST_PER_COMPARISON)
+        self.slow = slow
 
     def _wait(self, context: Context, watch: LogWatch | None, last: LedgerSession, gap: float, ends: float) -> bool:
         """Waits until a cycle is due. Returns True for a quick one, and False when the round is over."""
@@ -229,7 +292,7 @@ class Follower:
                 if any(retry.at <= now for retry in self.retries.values()):
                     return True
             if now >= self.began + gap:
-                if self.again:
+                if self.again or any(until <= now for until in self.slow.values()):
                     return True
                 if watch and now >= look_at:
                     try:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from airflow_ddl_provider.ledger.records import SubscriptionHeader
 from airflow_ddl_provider.ledger.store import Ledger
 from airflow_ddl_provider.model.errors import Busy, InvalidRequest, Problem, TransientError, unexpected
 from airflow_ddl_provider.model.health import CYCLE_FAILED, CYCLE_RECOVERED, Outage
@@ -16,6 +17,9 @@ from airflow_ddl_provider.model.subscription import Subscription
 log = logging.getLogger(__name__)
 
 LEASE_WAIT_SECONDS = 30
+
+IsCurrent = Callable[[SubscriptionHeader], bool]
+"""Tells from the stored header whether the caller's definition of the subscription still holds."""
 
 
 def caused_by(error: BaseException, only: Collection[str] | None = None) -> Outage | None:
@@ -29,24 +33,32 @@ def caused_by(error: BaseException, only: Collection[str] | None = None) -> Outa
 
 @contextmanager
 def recorded(
-    ledger: Ledger, subscription: Subscription, only: Collection[str] | None, will_retry: bool
+    ledger: Ledger,
+    subscription: Subscription,
+    only: Collection[str] | None,
+    will_retry: bool,
+    is_current: IsCurrent | None = None,
 ) -> Iterator[None]:
     """Records how the cycles inside end, after their own retries. `only` names the tables that they serve."""
     try:
         yield
     except Exception as error:
         if outage := caused_by(error, only):
-            record_failure(ledger, subscription, outage, will_retry)
+            record_failure(ledger, subscription, outage, will_retry, is_current)
         raise
     with _best_effort():
         record_success(ledger, subscription.name, only)
 
 
-def record_failure(ledger: Ledger, subscription: Subscription, outage: Outage, will_retry: bool) -> None:
+def record_failure(
+    ledger: Ledger, subscription: Subscription, outage: Outage, will_retry: bool, is_current: IsCurrent | None = None
+) -> None:
     """Begins or continues an outage. If the caller will retry, its event waits for a second failure."""
     with _best_effort():
         header = ledger.headers().get(subscription.name)
         with ledger.lease(subscription.name, LEASE_WAIT_SECONDS) as session:
+            if is_current and not is_current(session.header):
+                return
             if header and header.cycled_at != session.header.cycled_at:
                 # Another cycle ran while we waited for the lease, and its outcome is newer.
                 return

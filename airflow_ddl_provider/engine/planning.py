@@ -48,7 +48,7 @@ class Planner:
         for tracked in self.running:
             (idle if self._is_idle(tracked) else busy).append(tracked)
         yield from busy
-        if self.context.samples_targets:
+        if not self.context.quick:
             yield from self.sample_idle_targets(idle)
 
     def _is_idle(self, tracked: TrackedTable) -> bool:

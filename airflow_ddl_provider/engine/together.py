@@ -35,13 +35,13 @@ def send(
         return record.uid not in retried and record.state != State.ERROR, commit.write.spooled_bytes
 
     plain = sorted((commit for commit in commits if may_join(context, commit.planned)), key=order)
-    if len(plain) < 2:
+    if not plain or (len(plain) == 1 and context.waits_for_locks):
         return []
     started, ready = time.monotonic(), list[tuple[PreparedCommit, Write]]()
     for commit in plain:
         # The table's own commit meets the problem again, and reports it.
         with suppress(Problem), isolate_errors(commit.planned.record.name):
             ready.append((commit, applying.completed(context, commit)))
-    outcomes = context.target.commit_together([write for _, write in ready])
+    outcomes = context.target.commit_together([write for _, write in ready], context.waits_for_locks)
     seconds = (time.monotonic() - started) / len(plain)
     return [(commit, outcome, seconds) for (commit, _), outcome in zip(ready, outcomes, strict=True) if outcome]

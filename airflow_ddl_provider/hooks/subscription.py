@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from airflow_ddl_provider.engine.cycle import TableChange
     from airflow_ddl_provider.engine.following import OnCycle
     from airflow_ddl_provider.engine.loads import RangeRef
+    from airflow_ddl_provider.engine.outages import IsCurrent
     from airflow_ddl_provider.engine.sync import Progress
     from airflow_ddl_provider.ledger.store import Ledger
     from airflow_ddl_provider.model.archive import Divergence
@@ -100,14 +101,14 @@ class SubscriptionHook(BaseHook):
             )
 
     @contextmanager
-    def _cycling(self, only: Collection[str] | None) -> Iterator[Context]:
+    def _cycling(self, only: Collection[str] | None, is_current: IsCurrent | None = None) -> Iterator[Context]:
         """Gives the context for cycles of these tables, and records in the subscription's health how they end."""
         from airflow_ddl_provider.engine import outages
 
         with self.open_ledger() as ledger:
             try:
                 with (
-                    outages.recorded(ledger, self.subscription, only, self.will_retry),
+                    outages.recorded(ledger, self.subscription, only, self.will_retry, is_current),
                     self._connected(ledger) as context,
                 ):
                     yield context
@@ -116,7 +117,7 @@ class SubscriptionHook(BaseHook):
                 raise SetupError(error.cause, error.remedy or "The next cycle tries again.") from None
             except AirflowTaskTimeout:
                 if outage := outages.caused_by(_TIMED_OUT, only):
-                    outages.record_failure(ledger, self.subscription, outage, self.will_retry)
+                    outages.record_failure(ledger, self.subscription, outage, self.will_retry, is_current)
                 raise
 
     def sync(
@@ -169,9 +170,11 @@ class SubscriptionHook(BaseHook):
 
         require_periods(duration, interval)
         staging = BackgroundStaging(self._context)
-        follower = Follower(duration, interval, stop or threading.Event(), on_cycle, staging, run_loads)
+        follower = Follower(
+            self.subscription, duration, interval, stop or threading.Event(), on_cycle, staging, run_loads
+        )
         retrying = SubscriptionHook(self.subscription, self._actor, will_retry=True)
-        return follower.run(lambda: retrying._cycling(None))
+        return follower.run(lambda: retrying._cycling(None, follower.definition.is_current))
 
     def record_failure(self, problem: Problem) -> None:
         """Shows in the health that a step before the cycle could not connect. The event waits for a second failure."""

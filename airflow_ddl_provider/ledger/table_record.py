@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from airflow_ddl_provider.ledger.records import Accepted, FinishedLoad, Load, Request, Verb, new_id
+from airflow_ddl_provider.ledger.records import Accepted, FinishedLoad, Load, Request, Tally, Verb, new_id
 from airflow_ddl_provider.model.admission import Admission
 from airflow_ddl_provider.model.column_types import RequiredType
 from airflow_ddl_provider.model.erasure import without_keys
@@ -77,6 +77,8 @@ class TableRecord:
     """The table is new under `new_tables="review"`, so it is loaded only by an approved plan."""
     warned_secrets: tuple[int, ...] = ()
     """The ids of the target columns of which an event has said that they may hold a secret in the clear."""
+    tally: Tally = field(default_factory=Tally)
+    """The values that commits have changed, and of which no event has told yet."""
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__ and self.__dict__[name] != value:
@@ -277,6 +279,16 @@ class TableRecord:
         if last := self.verification:
             skipped, failure = (text and without_keys(text) for text in (last.skipped, last.repair_failure))
             self.verification = replace(last, keys=(), skipped=skipped, repair_failure=failure)
+
+    def add_tally(self, tally: Tally) -> None:
+        total = Tally()
+        total.add(self.tally)
+        total.add(tally)
+        self.tally = total
+
+    def take_tally(self) -> Tally:
+        tally, self.tally = self.tally, Tally()
+        return tally
 
     def note_overwritten(self) -> None:
         self.overwritten = True

@@ -65,7 +65,7 @@ STORED_KEYS = {
         "name uid state cause next_step moved_at former_names hold seen followed_by stamp writing "
         "decided_under load plan announced approved divergence verified_at verification "
         "damage overwritten accepted forecast_inputs urgent last_load required_types warned_secrets "
-        "admission unapproved",
+        "tally admission unapproved",
         bindings="lineage",
     ),
     "FinishedLoad": _keys("at rows seconds"),

@@ -275,11 +275,11 @@ class Target(TargetCapabilities, ABC):
     def commit(self, write: Write) -> Written:
         """Commits the schema change, the rows and the stamp: all of them or none."""
 
-    def commit_together(self, writes: Sequence[Write]) -> Sequence[Written | TransientError | None]:
+    def commit_together(self, writes: Sequence[Write], wait: bool) -> Sequence[Written | TransientError | None]:
         """Commits in one transaction those writes that change only rows, and returns the outcome of each write.
 
-        None says that it is left for `commit`, because it does more or has failed. With an error, the transaction as
-        a whole has failed, or its end is unknown.
+        None says that it is left for `commit`, because it does more or has failed. With an error, the table was
+        locked, or the transaction as a whole has failed, or its end is unknown. Without `wait`, no lock is waited for.
         """
         return [None] * len(writes)
 

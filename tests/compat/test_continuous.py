@@ -24,6 +24,26 @@ build_dags(
 """
 
 
+def press(airflow, world, button, table):
+    """Sends what the page sends for a button, and returns what the page says once that has worked."""
+    with world.hook.open_ledger() as ledger:
+        [record] = [record for record in ledger.preview(world.name).records.values() if record.name == table]
+    path, shown = f"/ddl/subscriptions/{world.name}/{button}", record.plan.digest if button == "approve" else ""
+    with airflow.client("admin") as client:
+        assert table in client.get("/ddl/overview", params={"subscription": world.name}).text
+        pressed = client.post(path, json={"tables": {record.uid: shown}}).raise_for_status().json()
+        asked = {"tables": [record.uid], "after": pressed["after"]}
+        if pressed["dag_id"]:
+            run = airflow.run(pressed["dag_id"], pressed["conf"])
+            assert run.state == "success", run.describe()
+
+        def outcome():
+            return client.post(f"{path}/outcome", json=asked).raise_for_status().json()
+
+        wait_for(lambda: outcome()["tone"] == "good", f"the outcome of {button}", lambda: str(outcome()))
+        return outcome()["message"]
+
+
 def test_one_run_copies_rows_and_starts_loads_reviews_and_notifiers_and_a_stop_loses_no_asset(make_world, tmp_path):
     world, notices = make_world(target="postgres"), tmp_path / "notices"
     world.configure(range_megabytes=0.25)
@@ -44,8 +64,15 @@ def test_one_run_copies_rows_and_starts_loads_reviews_and_notifiers_and_a_stop_l
         wait_for(lambda: airflow.runs(f"{world.name}_review"), "the review", run.describe)
         wait_for(lambda: notices.exists() and "add_column" in notices.read_text(), "the notice", run.describe)
         with world.hook.open_ledger() as ledger:
-            world.hook.approve("public.t")
-            wait_for(lambda: world.target.rows("t") == [(1, 1)], "the row", run.describe)
+            assert "has run" in press(airflow, world, "approve", "public.t")
+            assert world.target.rows("t") == [(1, 1)]
+            assert "Suspended" in press(airflow, world, "suspend", "public.t")
+            world.source.sql("INSERT INTO t VALUES (2, 2); DELETE FROM big WHERE id = 1")
+            wait_for(lambda: (1,) not in world.target.rows("big", "id"), "the other table's change", run.describe)
+            assert world.target.rows("t") == [(1, 1)]
+            assert "Resumed" in press(airflow, world, "resume", "public.t")
+            assert "Reloaded" in press(airflow, world, "reload", "public.big")
+            assert world.loads()["public.big"] == 2 and len(world.target.rows("t")) == 2
             task = run.call("GET", "/taskInstances/sync_changes")
             assert task["state"] == "running"
             assert ledger.unemitted(world.name, 10)

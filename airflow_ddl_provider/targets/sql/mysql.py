@@ -36,6 +36,7 @@ from airflow_ddl_provider.targets.sql.target import SqlTarget
 
 _KEY_SETTINGS = ("sql_require_primary_key", "sql_generate_invisible_primary_key", "innodb_force_primary_key")
 _LOCK_SECONDS = 5
+_WAITS = "innodb_lock_wait_timeout = {}, lock_wait_timeout = {}"
 _TOO_LARGE = (1153, 1301)
 _ROW_TOO_WIDE, _NO_DEFAULT = 1118, 1364
 _DIGEST = TargetColumn(0, 0, f"{OWN_PREFIX}row", Type(Kind.TEXT, 64, native="varchar(64)"))
@@ -99,6 +100,8 @@ class MysqlTarget(MysqlRules, SqlTarget):
     def session(self) -> mysql.Session:
         if self._session is None or (self._session.closed and not self._pinned):
             self._session = mysql.Session(self.endpoint)
+            # Oracle's MySQL cannot wait for less than a second.
+            self.wait_briefly = "SET " + _WAITS.format(*[0 if self._session.is_mariadb else 1] * 2)
             # With no gap locks, the writers of two tables do not meet in the stamps table.
             if self._session.query("SELECT @@log_bin AND @@binlog_format = 'STATEMENT'") == [("0",)]:
                 self._session.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
@@ -174,7 +177,7 @@ class MysqlTarget(MysqlRules, SqlTarget):
     def transaction(self, identifier: TableIdentifier) -> Iterator[None]:
         self._temporaries: list[str] = []
         self._schema = identifier.schema
-        with self._on_one_session(identifier, "ROLLBACK", "SET autocommit = 1"):
+        with self._on_one_session(identifier, "ROLLBACK", f"SET autocommit = 1, {_WAITS.format(_LOCK_SECONDS, 1)}"):
             try:
                 # Unlike after BEGIN, what follows a statement that commits by itself is in a transaction again.
                 self.execute("SET autocommit = 0")

@@ -136,8 +136,8 @@ class SqlTarget(StagingArea):
             self._renew_statistics(identifier)
         return written
 
-    def commit_together(self, writes: Sequence[Write]) -> Sequence[Written | TransientError | None]:
-        return JointCommit(self, writes).run()
+    def commit_together(self, writes: Sequence[Write], wait: bool) -> Sequence[Written | TransientError | None]:
+        return JointCommit(self, writes, wait).run()
 
     def _renew_statistics(self, identifier: TableIdentifier) -> None:
         try:

@@ -47,11 +47,11 @@ def changes_only_rows(write: Write) -> bool:
 class JointCommit:
     """Does the work of `Target.commit_together`."""
 
-    def __init__(self, target: StagingArea, writes: Sequence[Write]) -> None:
-        self.target = target
+    def __init__(self, target: StagingArea, writes: Sequence[Write], wait: bool) -> None:
+        self.target, self.wait = target, wait
         self.waiting = {number: write for number, write in enumerate(writes) if changes_only_rows(write)}
         self.outcomes: list[Written | TransientError | None] = [None] * len(writes)
-        self.checks_at_once = self.met_lock = False
+        self.checks_at_once, self.met_lock = False, not wait
         self.current: int | None = None
         """The write that is running."""
         self.committing = False
@@ -75,8 +75,13 @@ class JointCommit:
     def _drop_out(self, error: Exception) -> None:
         refused = isinstance(error, TableError | TransientError) and not isinstance(error, Unreachable)
         if self.current is not None:
-            del self.waiting[self.current]
-            self.met_lock |= refused and isinstance(error, TransientError)
+            identifier = self.waiting.pop(self.current).schema_update.after.identifier
+            if refused and isinstance(error, TransientError):
+                if not (self.met_lock and self.wait):
+                    # It has waited for as long as it may, and would only do so again if it were tried alone.
+                    cause = error.cause.replace(str(self.stamps), str(identifier))
+                    self.outcomes[self.current] = TransientError(cause, error.remedy)
+                self.met_lock = True
         elif self.committing and refused and self.target.check_at_once and not self.checks_at_once:
             # A deferred constraint or trigger has failed. Running them after each statement shows whose it is.
             self.checks_at_once = True
@@ -89,9 +94,9 @@ class JointCommit:
     def _attempt(self) -> dict[int, Written]:
         """Commits the waiting writes, or as many of them as the database has locks for."""
         target, done, checked_at = self.target, dict[int, Written](), time.monotonic()
-        schema = next(iter(self.waiting.values())).schema_update.after.identifier.schema
+        self.stamps = target.stamps_of(next(iter(self.waiting.values())).schema_update.after.identifier.schema)
         try:
-            with target.transaction(target.stamps_of(schema)):
+            with target.transaction(self.stamps):
                 if self.checks_at_once:
                     target.execute(target.check_at_once)
                 if self.met_lock and target.wait_briefly:
