@@ -53,7 +53,7 @@ compat-upkeep: .venv/.all servers
 	$(PYTEST) tests/compat/test_upkeep.py
 
 compat-continuous: .venv/.all servers
-	$(BIN)/pytest tests/compat/test_continuous.py
+	$(BIN)/pytest tests/compat/test_continuous.py tests/compat/test_following_through_trouble.py
 
 compat-privacy: .venv/.all servers
 	$(BIN)/pytest tests/compat/test_privacy.py
