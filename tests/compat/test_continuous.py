@@ -73,9 +73,11 @@ def test_one_run_copies_rows_and_starts_loads_reviews_and_notifiers_and_a_stop_l
             assert "Resumed" in press(airflow, world, "resume", "public.t")
             assert "Reloaded" in press(airflow, world, "reload", "public.big")
             assert world.loads()["public.big"] == 2 and len(world.target.rows("t")) == 2
+            # The reload's task has emitted the Assets that were owed so far.
+            world.source.sql("INSERT INTO t VALUES (3, 3)")
+            wait_for(lambda: ledger.unemitted(world.name, 10), "an Asset to be owed", run.describe)
             task = run.call("GET", "/taskInstances/sync_changes")
             assert task["state"] == "running"
-            assert ledger.unemitted(world.name, 10)
 
             os.kill(task["pid"], signal.SIGTERM)
             run.wait_for_task("sync_changes", "success", "failed")
