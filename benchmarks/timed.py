@@ -13,6 +13,7 @@ from pathlib import Path
 
 def product(subscription):
     import airflow_ddl_provider.engine.sync
+    import airflow_ddl_provider.sources.mysql.source
     import airflow_ddl_provider.sources.postgres.source
     import airflow_ddl_provider.targets.iceberg.target
     import airflow_ddl_provider.targets.sql.duckdb
@@ -29,6 +30,7 @@ def product(subscription):
 def release(subscription, folder, written):
     """Returns a cycle of the release that is in this folder. It must write so many rows to each table."""
     import airflow_ddl_provider.engine.sync
+    import airflow_ddl_provider.sources.mysql.source
     import airflow_ddl_provider.sources.postgres.source
     import airflow_ddl_provider.targets.iceberg.target
     import airflow_ddl_provider.targets.sql.postgres
