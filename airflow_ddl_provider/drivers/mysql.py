@@ -12,6 +12,7 @@ from typing import Any
 import MySQLdb
 import pyarrow as pa
 import pyarrow.compute as pc
+from MySQLdb.constants import FLAG
 
 from airflow_ddl_provider.drivers import Endpoint
 from airflow_ddl_provider.model.errors import SetupError, TableError, TransientError, Unreachable
@@ -20,6 +21,9 @@ from airflow_ddl_provider.rows.values import STRING, hexed, join, to_text, typed
 
 DIALECT = "mysql"
 BATCH_BYTES = 8 << 20
+_BATCH_ROWS = 20_000
+_FETCHED_ROWS = 500
+"""So few rows stay in the processor's cache, and are freed before Python's garbage collector looks at them."""
 Error = MySQLdb.Error
 
 LOCK_TIMEOUT = 1205
@@ -124,19 +128,33 @@ class Session:
         return f"{ticked(user)}@{ticked(host)}"
 
     def batches(self, query: str, columns: Sequence[tuple[str, str, Type]]) -> Iterator[pa.RecordBatch]:
-        """Yields the rows of a query of `selected` columns as batches of text. Each column is (label, name, type)."""
+        """Yields the rows of a query of `selected` columns as batches of text. Each column is (id, name, type)."""
         self._send(query)
-        result, size = self.raw.use_result(), 16
-        unbounded = any(type_.kind in (Kind.TEXT, Kind.BYTES) and not type_.size for *_, type_ in columns)
+        result = self.raw.use_result()
+        padded = [bool(flags & FLAG.ZEROFILL) for flags in result.field_flags()]
         try:
-            while rows := result.fetch_row(size):
-                cells = zip(columns, zip(*rows, strict=True), strict=True)
-                batch = pa.record_batch({label: _texts(values, name, type_) for (label, name, type_), values in cells})
-                size = max(1, min(size * 8, 2_000 if unbounded else 20_000, len(rows) * BATCH_BYTES // batch.nbytes))
-                yield batch
+            for rows in _fetched(result, len(columns)):
+                cells = zip(columns, rows.flatten(), padded, strict=True)
+                yield pa.record_batch({id_: _texts(raw, name, type_, pad) for (id_, name, type_), raw, pad in cells})
         finally:
             # Freeing it reads the rows that are left, so that the session can go on.
             del result
+
+
+def _fetched(result: Any, width: int) -> Iterator[pa.StructArray]:
+    """Yields a result's rows as bytes, in batches of bounded size."""
+    row_type = pa.struct([(str(number), pa.large_binary()) for number in range(width)])
+    pieces, held, size = [], 0, 16
+    while rows := result.fetch_row(size):
+        pieces.append(pa.array(rows, row_type))
+        del rows
+        fetched = pieces[-1].get_total_buffer_size()
+        size, held = max(1, min(size * 8, _FETCHED_ROWS, size * BATCH_BYTES // fetched)), held + fetched
+        if held >= BATCH_BYTES or len(pieces) * _FETCHED_ROWS >= _BATCH_ROWS:
+            yield pa.concat_arrays(pieces)
+            pieces, held = [], 0
+    if pieces:
+        yield pa.concat_arrays(pieces)
 
 
 def encoded(statement: str) -> bytes:
@@ -281,15 +299,18 @@ def selected(column: str, type_: Type) -> str:
         return f"{column} * 1e0"
     if type_.kind == Kind.BOOLEAN:
         return f"ELT(1 + ({column} <> 0), 'f', 't')"
-    # Arithmetic removes ZEROFILL's padding, and makes a number of a BIT.
-    return f"{column} + 0" if type_.kind in (Kind.INTEGER, Kind.DECIMAL) else column
+    # Arithmetic makes a number of a BIT. It is slow, so the other numbers go without.
+    is_plain = base_of(type_.native or "") in (*INTEGER_BITS, "decimal")
+    return f"{column} + 0" if type_.kind in (Kind.INTEGER, Kind.DECIMAL) and not is_plain else column
 
 
-def _texts(cells: Sequence[bytes | None], name: str, type_: Type) -> pa.Array:
+def _texts(cells: pa.Array, name: str, type_: Type, zerofill: bool) -> pa.Array:
     if type_.kind == Kind.BYTES:
-        return pa.array([cell if cell is None else hexed(cell) for cell in cells], STRING)
+        return pa.array([cell if cell is None else hexed(cell) for cell in cells.to_pylist()], STRING)
+    if zerofill and type_.kind in (Kind.INTEGER, Kind.DECIMAL):
+        cells = pc.replace_substring_regex(cells, r"^0+(\d)", r"\1", max_replacements=1)
     try:
-        return standard(pa.array(cells, pa.large_binary()).cast(STRING), type_)
+        return standard(cells.cast(STRING), type_)
     except pa.ArrowInvalid:
         raise TableError(
             f"Column {name} holds text that is not valid Unicode.", "Correct the value, or exclude the column."
@@ -302,7 +323,10 @@ def standard(texts: pa.Array, type_: Type) -> pa.Array:
         doubles = texts.cast(pa.float64())
         return to_text(doubles.cast(pa.float32()) if type_.size == 32 else doubles)
     if type_.kind in (Kind.TIME, Kind.TIMESTAMP, Kind.TIMESTAMPTZ):
-        texts = pc.replace_substring_regex(texts, r"\.0+$|(\.\d*[1-9])0+$", r"\1") if type_.size else texts
+        if type_.size:
+            # A column's values all have as many digits, so the first tells whether they have a point.
+            first = texts.drop_null()[:1].to_pylist()
+            texts = pc.ascii_rtrim(pc.ascii_rtrim(texts, "0"), ".") if "." in "".join(first) else texts
         return join([texts, "+00"]) if type_.kind == Kind.TIMESTAMPTZ else texts
     return texts
 

@@ -5,8 +5,11 @@ import re
 import pytest
 
 from airflow_ddl_provider import TableOptions
+from airflow_ddl_provider.drivers.mysql import BATCH_BYTES
+from airflow_ddl_provider.engine.conform import Conformer
 from airflow_ddl_provider.engine.reading import Reader
 from tests.mysql.samples import COMPARED, SAMPLES, SHAPES
+from tests.support.mysql import numbers
 from tests.support.postgres_samples import SAMPLES as POSTGRES_SAMPLES
 from tests.support.postgres_samples import SETUP
 from tests.test_types import insert, with_arrays
@@ -42,6 +45,25 @@ def test_values_arrive_whole(world, monkeypatch):
     monkeypatch.delattr(Reader, "whole")
     world.sync()
     world.assert_equal()
+
+
+@pytest.mark.parametrize("target_kind", ["iceberg"])
+def test_large_rows_after_small_ones_arrive_whole_in_bounded_batches(world, monkeypatch):
+    sizes, convert = [], Conformer.rows
+    monkeypatch.setattr(Conformer, "rows", lambda self, batch: sizes.append(batch.nbytes) or convert(self, batch))
+    world.sql(f"""
+        CREATE TABLE t (id int PRIMARY KEY, a longtext CHARACTER SET latin1, b longtext, at datetime(3));
+        INSERT INTO t SELECT seq, 'é', NULL, IF(seq > 1, '2020-10-10 10:00:00', NULL) FROM {numbers(1, 100)};
+        INSERT INTO t SELECT seq, repeat('é', 5000), '', '2020-10-10 10:00:00.010' FROM {numbers(101, 3000)}
+    """)
+    world.sync()
+    assert len(sizes) > 1 and max(sizes) < 2 * BATCH_BYTES
+    # In UTF-8 this value is larger than max_allowed_packet, which no function of the server's would return.
+    world.sql("INSERT INTO t VALUES (0, repeat(_latin1 0xE9, 9000000), 'x', NULL)")
+    world.sync()
+    rows = sorted(world.target.read(world.source.qualify("t")))
+    assert rows[0] == (0, "é" * 9_000_000, "x", None)
+    world.settle("DELETE FROM t WHERE id = 0")
 
 
 def key_tables(world, group):
