@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from psycopg.rows import namedtuple_row
@@ -18,7 +18,7 @@ from airflow_ddl_provider.model.schema import Column, Table, Trait
 from airflow_ddl_provider.model.types import Kind
 from airflow_ddl_provider.sources.postgres import references, timescale
 from airflow_ddl_provider.sources.postgres.encoding import has_escapes, unconverted
-from airflow_ddl_provider.sources.postgres.fingerprint import Facts, facts_of
+from airflow_ddl_provider.sources.postgres.fingerprint import Facts, facts_of, with_digests
 from airflow_ddl_provider.sources.postgres.publication import Publication
 from airflow_ddl_provider.sources.postgres.types import PostgresTypes
 
@@ -111,12 +111,49 @@ def listing(connection: Connection, database: str) -> list[Table]:
     return tables
 
 
-def describe(connection: Connection, database: str, oids: Sequence[int], publication: str | None) -> list[Table]:
+@dataclass(frozen=True)
+class Description:
+    """A table with the inputs that it was made from, so that a later look need not make it again."""
+
+    table: Table
+    digest: int
+    """The sum of the digests of its rows of `_RELATIONS` and `_COLUMNS`."""
+    type_oids: Sequence[int]
+    types: PostgresTypes
+    chunks: Mapping[int, Any]
+    publication: Publication | None
+
+    def holds(self, connection: Connection) -> bool:
+        """Returns whether `describe` would give this session the same table, apart from its constraints."""
+        if facts_of(self.table).get("names") or any(column.money_scale is not None for column in self.table.columns):
+            return False
+        values = {"oids": f"'{{{oid_of(self.table)}}}'", "published": self.publication is not None}
+        rows = " UNION ALL ".join(f"SELECT digest FROM ({with_digests(q % values)}) r" for q in (_RELATIONS, _COLUMNS))
+        with unconverted(connection):
+            return (
+                connection.execute(f"SELECT sum(digest) FROM ({rows}) r".encode()).fetchone() == (self.digest,)
+                and self.types.are_unchanged(connection, self.type_oids)
+                and timescale.chunks(connection, list(self.chunks)) == self.chunks
+                and self.publication == (self.publication and Publication.read(connection, self.publication.name))
+            )
+
+
+def describe(
+    connection: Connection,
+    database: str,
+    oids: Sequence[int],
+    publication: str | None,
+    descriptions: dict[str, Description] | None = None,
+) -> list[Table]:
+    """Returns those of the tables that exist, and adds them to `descriptions` by id."""
     with unconverted(connection):
-        return _describe(connection, database, oids, publication)
+        found = _describe(connection, database, oids, publication)
+    if descriptions is not None:
+        descriptions.update((description.table.id, description) for description in found)
+    return [description.table for description in found]
 
 
-def _describe(connection: Connection, database: str, oids: Sequence[int], publication: str | None) -> list[Table]:
+def _describe(connection: Connection, database: str, oids: Sequence[int], publication: str | None) -> list[Description]:
     def grouped(query: str) -> dict[int, list[Any]]:
         groups = defaultdict(list)
         values = {"oids": list(oids), "published": publication is not None}
@@ -124,17 +161,21 @@ def _describe(connection: Connection, database: str, oids: Sequence[int], public
             groups[row[0]].append(row)
         return groups
 
-    relations, columns, constraints = grouped(_RELATIONS), grouped(_COLUMNS), grouped(_CONSTRAINTS)
+    relations, columns = grouped(with_digests(_RELATIONS)), grouped(with_digests(_COLUMNS))
+    constraints = grouped(_CONSTRAINTS)
     types = PostgresTypes(connection, {column.atttypid for group in columns.values() for column in group})
     published = Publication.read(connection, publication) if publication else None
     chunks = timescale.chunks(connection, [r.oid for tree in relations.values() for r in tree if r.relkind == "r"])
-    tables = []
+    found = []
     for oid, tree in relations.items():
         table = _table(f"{database}/{oid}", tree, columns[oid], types, chunks)
         table = _with_value_facts(connection, table, columns[oid], types)
         table = replace(table, constraints=tuple(constraint.text for constraint in constraints[oid]))
-        tables.append(_as_published(table, tree, columns[oid], published) if published else table)
-    return tables
+        table = _as_published(table, tree, columns[oid], published) if published else table
+        digest, type_oids = sum(row.digest for row in (*tree, *columns[oid])), [c.atttypid for c in columns[oid]]
+        own_chunks = {relation.oid: chunks[relation.oid] for relation in tree if relation.oid in chunks}
+        found.append(Description(table, digest, type_oids, types, own_chunks, published))
+    return found
 
 
 def _with_value_facts(connection: Connection, table: Table, attributes: Sequence[Any], types: PostgresTypes) -> Table:

@@ -66,6 +66,11 @@ def facts_of(table: Table) -> Facts:
     return cast(Facts, table.facts)
 
 
+def with_digests(query: str) -> str:
+    """Returns the query with a further column, `digest`, which is a hash of the rest of the row."""
+    return f"SELECT r.*, hashtextextended(r::text, 0) AS digest FROM ({query}) r"
+
+
 def resyncs(before: Table, now: Table) -> list[Resync]:
     forms = facts_of(now)["forms"]
     found = [

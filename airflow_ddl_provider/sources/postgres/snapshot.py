@@ -76,6 +76,7 @@ class PostgresSnapshot(LogSnapshot):
         self.is_cycle = False
         self.since: int | None = None
         """The oldest transaction that may have ended after the last cycle's snapshot."""
+        self._described: dict[str, catalog.Description] = {}
         connection.execute(_BEGIN)
         [(self.visible,)] = connection.execute("SELECT pg_current_snapshot()::text")
         # Part of every table's id, because an OID means nothing in another database.
@@ -100,7 +101,7 @@ class PostgresSnapshot(LogSnapshot):
     def describe(self, tables: Sequence[Table], known: Mapping[str, Table]) -> list[Table]:
         with self.client.errors():
             oids = [catalog.oid_of(table) for table in tables]
-            described = catalog.describe(self.connection, self.database, oids, self.publication)
+            described = catalog.describe(self.connection, self.database, oids, self.publication, self._described)
             return [self._examined(known[table.id], table) if table.id in known else table for table in described]
 
     def _examined(self, before: Table, now: Table) -> Table:
@@ -143,7 +144,10 @@ class PostgresSnapshot(LogSnapshot):
 
     def _require_unchanged(self, table: Table, but: Sequence[str] = ()) -> None:
         with self.client.errors():
-            fresh = catalog.describe(self.client.side, self.database, [catalog.oid_of(table)], self.publication)
+            if (described := self._described.get(table.id)) and described.holds(self.client.side):
+                fresh = [described.table]
+            else:
+                fresh = catalog.describe(self.client.side, self.database, [catalog.oid_of(table)], self.publication)
         fresh = [rewrites.with_verdicts(table, now, facts_of(table).get("rewrites", {})) for now in fresh]
         same = {fact: value for fact, value in table.facts.items() if fact in but}
         fresh = [replace(now, key=table.key, constraints=table.constraints, facts=now.facts | same) for now in fresh]

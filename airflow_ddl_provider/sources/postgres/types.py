@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ from airflow_ddl_provider.drivers import quote
 from airflow_ddl_provider.drivers.postgres import Connection
 from airflow_ddl_provider.drivers.postgres_types import type_of
 from airflow_ddl_provider.model.types import DELIMITERS, Kind, Type
+from airflow_ddl_provider.sources.postgres.fingerprint import with_digests
 from airflow_ddl_provider.sources.postgres.references import NAMES
 
 _FIRST_USER_OID = 10_000
@@ -69,10 +70,17 @@ class Resolved:
 
 class PostgresTypes:
     def __init__(self, connection: Connection, oids: Collection[int]) -> None:
-        rows = connection.cursor(row_factory=namedtuple_row).execute(_TYPES, {"oids": list(oids)})
+        rows = connection.cursor(row_factory=namedtuple_row).execute(with_digests(_TYPES), {"oids": list(oids)})
         self._connection = connection
         self._by_oid: dict[int, Any] = {row[0]: row for row in rows}
         self._resolved: dict[tuple[int, str], Resolved] = {}
+        self._digests = {row.digest for row in self._by_oid.values()}
+
+    def are_unchanged(self, connection: Connection, oids: Iterable[int]) -> bool:
+        """Returns whether another session's catalog has the same rows for these types, and for those within them."""
+        own = [oid for oid in oids if oid >= _FIRST_USER_OID]
+        query = f"SELECT digest FROM ({with_digests(_TYPES)}) r"
+        return not own or all(digest in self._digests for (digest,) in connection.execute(query, {"oids": own}))
 
     @cached_property
     def money_scale(self) -> int:
