@@ -51,6 +51,17 @@ _SEVERITY = {
     State.SUSPENDED: Severity.WARNING,
     State.DROPPED: Severity.WARNING,
 }
+_HELD_KEY_BYTES = 4 << 20
+
+# A cycle runs these for every table, and building a statement costs more than running it.
+_OF_RECORD = t.records.c.uid == sa.bindparam("of")
+_ADD_RECORD, _ADD_BATCH = t.records.insert(), t.backlog.insert()
+_UPDATE_RECORD = t.records.update().where(_OF_RECORD)
+# A table that waits keeps its place, but its value must differ from what an emitting task has read.
+_NOTE_CHANGE = _UPDATE_RECORD.values(changed_at=sa.func.coalesce(t.records.c.changed_at + 0.001, sa.bindparam("now")))
+_ADD_SAMPLE = t.samples.insert().values(
+    lag=sa.bindparam("now", type_=sa.Double) - sa.select(t.records.c.synced_at).where(_OF_RECORD).scalar_subquery()
+)
 
 
 class LedgerSession:
@@ -71,6 +82,12 @@ class LedgerSession:
         self._database = database
         self._holder = new_id() if leased else None
         self._statements: list[sa.Executable] = []
+        self._parameters: dict[sa.Executable, list[dict[str, object]]] = defaultdict(list)
+        """For each statement that is run many times. These run first, so they must not depend on `_statements`."""
+        self._retired: list[int] = []
+        self._held_keys: dict[int, bytes] = {}
+        """The first batches that this session added, by number, so that it need not read them back."""
+        self._held_bytes = 0
         self._unlogged: list[Event] = []
         self._taken: set[int] = set()
         self.backlog: dict[str, list[Batch]] = defaultdict(list)
@@ -116,19 +133,30 @@ class LedgerSession:
             ours = self._update_header().where(t.subscriptions.c.holder == self._holder)
             if not connection.execute(ours.values(header=to_json(self.header))).rowcount:
                 raise Busy(f"Another cycle has taken over subscription {self.name}.", "That one does the work.")
+            added: list[dict[str, object]] = []
+            updated: list[dict[str, object]] = []
             for uid, record in self.records.items():
                 if record.take_changed() or uid not in self._stored:
                     values = {"record": to_json(record), "status": None if record.hidden else to_json(record.status())}
                     if uid in self._stored:
-                        connection.execute(t.records.update().where(t.records.c.uid == uid), values)
+                        updated.append({"of": uid, **values})
                     else:
-                        connection.execute(t.records.insert(), {"uid": uid, "subscription": self.name, **values})
+                        added.append({"uid": uid, "subscription": self.name, **values})
+            for statement, parameters in [(_ADD_RECORD, added), (_UPDATE_RECORD, updated), *self._parameters.items()]:
+                if parameters:
+                    connection.execute(statement, parameters)
+            for chunk in _chunks(self._retired):
+                connection.execute(
+                    t.backlog.delete().where(t.backlog.c.subscription == self.name, t.backlog.c.number.in_(chunk))
+                )
             for statement in self._statements:
                 connection.execute(statement)
         for event in self._unlogged:
             level = logging.getLevelNamesMapping()[event.severity.upper()]
             log.log(level, "%s: %s", event.table or self.name, event.message)
         self._stored, self._statements, self._unlogged = set(self.records), [], []
+        self._parameters.clear()
+        self._retired.clear()
 
     def add(self, record: TableRecord) -> TableRecord:
         self.records[record.uid] = record
@@ -194,15 +222,13 @@ class LedgerSession:
 
     def changed(self, record: TableRecord) -> None:
         """Notes a commit that readers can see, until `Ledger.mark_emitted`."""
-        # A table that waits keeps its place, but its value must differ from what an emitting task has read.
-        oldest = sa.func.coalesce(t.records.c.changed_at + 0.001, time.time())
-        self._statements.append(t.records.update().where(t.records.c.uid == record.uid).values(changed_at=oldest))
+        self._parameters[_NOTE_CHANGE].append({"of": record.uid, "now": time.time()})
 
     def add_sample(self, record: TableRecord, rows: int) -> None:
         self.sampled.add(record.uid)
         at = time.time()
-        synced_at = sa.select(t.records.c.synced_at).where(t.records.c.uid == record.uid).scalar_subquery()
-        self._insert(t.samples, table_uid=record.uid, at=at, row_count=rows, lag=at - synced_at)
+        sample = {"subscription": self.name, "table_uid": record.uid, "at": at, "row_count": rows}
+        self._parameters[_ADD_SAMPLE].append({"of": record.uid, "now": at, **sample})
 
     def add_version(self, record: TableRecord, version: Version) -> None:
         at, current = version.at.timestamp(), t.versions.c.superseded_at.is_(None)
@@ -236,7 +262,11 @@ class LedgerSession:
         batch = replace(batch, number=self.header.last_batch)
         self.backlog[record.uid].append(batch)
         values = {"doubt": batch.resync_reason, "detail": batch.detail, "key_count": batch.keys, "key_data": data}
-        self._insert(t.backlog, table_uid=record.uid, number=batch.number, **values)
+        row = {"subscription": self.name, "table_uid": record.uid, "number": batch.number}
+        self._parameters[_ADD_BATCH].append({**row, **values})
+        if data and self._held_bytes + len(data) <= _HELD_KEY_BYTES:
+            self._held_keys[batch.number] = data
+            self._held_bytes += len(data)
 
     def add_resync(self, record: TableRecord, resync_reason: ResyncReason, detail: str = "") -> None:
         self.retire(record, lambda batch: (batch.resync_reason, batch.detail) == (resync_reason, detail))
@@ -268,11 +298,14 @@ class LedgerSession:
             self.flush()
 
     def keys(self, record: TableRecord, which: Callable[[Batch], bool] = lambda _: True) -> Iterator[pa.Table]:
-        """Yields the keys in a table's backlog, as flushed."""
+        """Yields the keys in a table's backlog, which must have been flushed."""
         for chunk in _chunks([batch.number for batch in self.backlog[record.uid] if batch.keys and which(batch)]):
-            with self._database.transaction() as connection:
-                blobs = connection.scalars(self._select(t.backlog, "key_data").where(t.backlog.c.number.in_(chunk)))
-                tables = [pa.ipc.open_stream(blob).read_all() for blob in blobs]
+            blobs = [self._held_keys[number] for number in chunk if number in self._held_keys]
+            if stored := [number for number in chunk if number not in self._held_keys]:
+                with self._database.transaction() as connection:
+                    query = self._select(t.backlog, "key_data").where(t.backlog.c.number.in_(stored))
+                    blobs[:0] = connection.scalars(query)
+            tables = [pa.ipc.open_stream(blob).read_all() for blob in blobs]
             if len(tables) != len(chunk):
                 raise Busy(f"Another cycle has taken over subscription {self.name}.", "That one does the work.")
             yield from tables
@@ -280,8 +313,7 @@ class LedgerSession:
     def retire(self, record: TableRecord, which: Callable[[Batch], bool] = lambda _: True) -> None:
         numbers = {batch.number for batch in self.backlog[record.uid] if which(batch)}
         self.backlog[record.uid] = [batch for batch in self.backlog[record.uid] if batch.number not in numbers]
-        for chunk in _chunks(sorted(numbers)):
-            self._delete(t.backlog, t.backlog.c.number.in_(chunk))
+        self._retired += sorted(numbers)
 
     def begin_load(self, record: TableRecord, load: Load) -> None:
         record.begin_load(load)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -35,7 +36,7 @@ from airflow_ddl_provider.targets.sql.postgres_merging import PostgresMerger, co
 from airflow_ddl_provider.targets.sql.postgres_view_history import ViewHistory
 from airflow_ddl_provider.targets.sql.postgres_view_rebuild import ViewRebuild, drop_locked
 from airflow_ddl_provider.targets.sql.postgres_views import views_over, with_dependents
-from airflow_ddl_provider.targets.sql.stamps import STAMPS
+from airflow_ddl_provider.targets.sql.stamps import STAMPS, StoredStamp
 from airflow_ddl_provider.targets.sql.target import SqlTarget
 
 _COLUMNS = """
@@ -180,7 +181,15 @@ class PostgresTarget(PostgresRules, SqlTarget):
 
     def put_stamp(self, identifier: TableIdentifier, token: str, stamp: str, marks: dict[str, Any]) -> None:
         # It holds the source's names and comments, also those that the target never gets.
-        super().put_stamp(identifier, token, self.encoding.escaped(stamp), marks)
+        self.execute("; ".join(self.stamping(identifier, token, self.encoding.escaped(stamp), marks)))
+
+    def describe_stamped(self, identifier: TableIdentifier) -> tuple[Inspected | None, StoredStamp | None]:
+        # The description already says whether the table of stamps exists.
+        if (table := self.describe(identifier)) is None or table.marks["stamps"] is None:
+            return table, None
+        stamps = name_of(self.stamps_of(identifier.schema))
+        rows = self.query(f"SELECT token, stamp, marks FROM {stamps} WHERE {self.stamp_condition(identifier)}")
+        return table, next((StoredStamp(identifier, *row[:2], json.loads(row[2])) for row in rows), None)
 
     def prepare_schema(self, identifier: TableIdentifier) -> None:
         """Creates the schema and its stamps table under a lock, since two writers would collide in doing so."""
@@ -251,6 +260,8 @@ class PostgresTarget(PostgresRules, SqlTarget):
             return self.encoding.escaped(comment) if comment and self._lacking(comment) else comment
 
         def spelled(layout: TableLayout) -> TableLayout:
+            if not (layout.comment or any(column.comment for column in layout.columns)):
+                return layout
             columns = tuple(replace(column, comment=escaped(column.comment)) for column in layout.columns)
             return replace(layout, columns=columns, comment=escaped(layout.comment))
 

@@ -11,7 +11,7 @@ from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.layout import InspectedTable, Stamp, TableIdentifier
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.targets.base import Write, overtaken
-from airflow_ddl_provider.targets.sql.dialect import Dialect
+from airflow_ddl_provider.targets.sql.dialect import Dialect, Inspected
 
 STAMPS = f"{OWN_PREFIX}stamps"
 
@@ -78,11 +78,16 @@ class StampStore(Dialect):
             return StoredStamp(identifier, token, stamp, json.loads(marks))
         return None
 
+    def describe_stamped(self, identifier: TableIdentifier) -> tuple[Inspected | None, StoredStamp | None]:
+        """Returns a table as the catalog has it, and the row that is stored under its name."""
+        table = self.describe(identifier)
+        return table, self.stamp_row(table.layout.identifier) if table else None
+
     def with_stamp(self, identifier: TableIdentifier) -> InspectedTable | None:
         """Returns a table with its stamp. A stamp that was committed with another table of that name does not count."""
-        if (table := self.describe(identifier)) is None:
+        table, row = self.describe_stamped(identifier)
+        if table is None:
             return None
-        row = self.stamp_row(table.layout.identifier)
         if row is None or (disturbed := self.disturbance(row.marks, table.marks)) is True:
             return InspectedTable(table.layout, None)
         return InspectedTable(table.layout, from_json(Stamp, row.stamp), disturbed=disturbed or None)
@@ -91,9 +96,17 @@ class StampStore(Dialect):
         self.put_stamp(row.identifier, row.token, row.stamp, row.marks)
 
     def put_stamp(self, identifier: TableIdentifier, token: str, stamp: str, marks: dict[str, Any]) -> None:
+        for statement in self.stamping(identifier, token, stamp, marks):
+            self.execute(statement)
+
+    def stamping(self, identifier: TableIdentifier, token: str, stamp: str, marks: dict[str, Any]) -> list[str]:
+        """Returns the statements that replace a table's row."""
         values = ", ".join(map(literal, (identifier.name, token, stamp, json.dumps(marks))))
-        self.execute(f"DELETE FROM {self._stamps(identifier.schema)} WHERE {self.stamp_condition(identifier)}")
-        self.execute(f"INSERT INTO {self._stamps(identifier.schema)} VALUES ({values})")
+        stamps = self._stamps(identifier.schema)
+        return [
+            f"DELETE FROM {stamps} WHERE {self.stamp_condition(identifier)}",
+            f"INSERT INTO {stamps} VALUES ({values})",
+        ]
 
     def take_stamp(self, identifier: TableIdentifier, token: str) -> None:
         stamp = self.stamp_condition(identifier, token)

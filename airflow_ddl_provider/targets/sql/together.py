@@ -123,7 +123,7 @@ class JointCommit:
     def _write(self, write: Write) -> Written:
         target, update = self.target, write.schema_update
         identifier, script = update.after.identifier, target.script(update)
-        table, row = target.describe(identifier), target.stamp_row(identifier)
+        table, row = target.describe_stamped(identifier)
         if table is None or row is None or script.after or target.steps(update, script):
             raise _NotPlain
         # A mark that begins with an underscore is work that a stepwise commit has left.
