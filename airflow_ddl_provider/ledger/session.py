@@ -52,6 +52,7 @@ _SEVERITY = {
     State.DROPPED: Severity.WARNING,
 }
 _HELD_KEY_BYTES = 4 << 20
+_IN_THIS_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
 # A cycle runs these for every table, and building a statement costs more than running it.
 _OF_RECORD = t.records.c.uid == sa.bindparam("of")
@@ -273,8 +274,8 @@ class LedgerSession:
         self._append(record, Batch(0, resync_reason, detail), None)
 
     def add_keys(self, record: TableRecord, keys: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, keys.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with pa.ipc.new_stream(sink, keys.schema, options=options) as writer:
             writer.write_table(keys)
         self._append(record, Batch(0, None, keys=len(keys)), sink.getvalue().to_pybytes())
 
@@ -305,7 +306,7 @@ class LedgerSession:
                 with self._database.transaction() as connection:
                     query = self._select(t.backlog, "key_data").where(t.backlog.c.number.in_(stored))
                     blobs[:0] = connection.scalars(query)
-            tables = [pa.ipc.open_stream(blob).read_all() for blob in blobs]
+            tables = [pa.ipc.open_stream(blob, options=_IN_THIS_THREAD).read_all() for blob in blobs]
             if len(tables) != len(chunk):
                 raise Busy(f"Another cycle has taken over subscription {self.name}.", "That one does the work.")
             yield from tables

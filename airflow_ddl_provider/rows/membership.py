@@ -26,7 +26,8 @@ def filter_by_keys(
         if len(known) > len(own):
             # Looking a key up costs far less than putting it into a hash table, so the smaller side goes there.
             known = known.filter(pc.is_in(known, own))
-        kept, start = pc.equal(pc.is_in(own, known), wanted).combine_chunks(), 0
+        found = pc.is_in(own, known).combine_chunks()
+        kept, start = found if wanted else pc.invert(found), 0
         for batch in group:
             mask = kept.slice(start, len(batch))
             start += len(batch)

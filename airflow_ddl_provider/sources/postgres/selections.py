@@ -34,7 +34,8 @@ def _operator(table: Table, column: Column, symbol: str) -> str:
 def _text_array(keys: pa.Table, column: int) -> str:
     texts = keys.column(column).combine_chunks()
     items = join(['"', pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"'), '"'])
-    listed = pc.binary_join(pa.LargeListArray.from_arrays([0, len(items)], items), string(","))[0].as_py()
+    whole = pa.LargeListArray.from_arrays(pa.array([0, len(items)], pa.int64()), items)
+    listed = pc.binary_join(whole, string(","))[0].as_py()
     return literal("{" + listed + "}")
 
 

@@ -39,13 +39,13 @@ from airflow_ddl_provider.targets.sql.postgres_views import views_over, with_dep
 from airflow_ddl_provider.targets.sql.stamps import STAMPS, StoredStamp
 from airflow_ddl_provider.targets.sql.target import SqlTarget
 
-_COLUMNS = """
-SELECT c.oid, (SELECT oid FROM pg_class WHERE relnamespace = n.oid AND relname = %(stamps)s), k.conname, k.conkey,
+_COLUMNS = f"""
+SELECT c.oid, (SELECT oid FROM pg_class WHERE relnamespace = n.oid AND relname = '{STAMPS}'), k.conname, k.conkey,
     a.attnum, a.attname, format_type(a.atttypid, a.atttypmod), NOT a.attnotnull
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
 LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-WHERE n.nspname = %(schema)s AND c.relname = %(name)s ORDER BY a.attnum
+WHERE n.nspname = {{schema}} AND c.relname = {{name}} ORDER BY a.attnum
 """
 
 # An object of someone else's that depends on a column. The detail names it, and holds no value.
@@ -188,8 +188,10 @@ class PostgresTarget(PostgresRules, SqlTarget):
         if (table := self.describe(identifier)) is None or table.marks["stamps"] is None:
             return table, None
         stamps = name_of(self.stamps_of(identifier.schema))
-        rows = self.query(f"SELECT token, stamp, marks FROM {stamps} WHERE {self.stamp_condition(identifier)}")
-        return table, next((StoredStamp(identifier, *row[:2], json.loads(row[2])) for row in rows), None)
+        query = f"SELECT token, stamp, marks FROM {stamps} WHERE {self.stamp_condition(identifier)}"
+        for token, stamp, marks in self.query(query):
+            return table, StoredStamp(identifier, token, stamp, json.loads(marks))
+        return table, None
 
     def prepare_schema(self, identifier: TableIdentifier) -> None:
         """Creates the schema and its stamps table under a lock, since two writers would collide in doing so."""
@@ -222,7 +224,7 @@ class PostgresTarget(PostgresRules, SqlTarget):
     def describe(self, identifier: TableIdentifier) -> Inspected | None:
         if self._lacking(str(identifier)):
             return None
-        rows = self.connection.execute(_COLUMNS, {"stamps": STAMPS, **vars(identifier)}).fetchall()
+        rows = self.query(_COLUMNS.format(schema=literal(identifier.schema), name=literal(identifier.name)))
         if not rows:
             return None
         oid, stamps_oid, key_name, key = rows[0][:4]
