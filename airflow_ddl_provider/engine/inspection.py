@@ -13,6 +13,7 @@ from airflow_ddl_provider.engine.observing import Observation
 from airflow_ddl_provider.engine.renames import Evidence, follow_filter_columns
 from airflow_ddl_provider.engine.stamps import locate
 from airflow_ddl_provider.model.decide import Drift
+from airflow_ddl_provider.model.drift import ids_carry_over
 from airflow_ddl_provider.model.errors import ReloadNeeded, TableError, TransientError
 from airflow_ddl_provider.model.layout import InspectedTable, Stamp
 from airflow_ddl_provider.model.options import repinned
@@ -124,7 +125,8 @@ class Inspector:
             backup_tables=self.names.backup_tables,
             inherited=stamp is not None and stamp.subscription != self.session.name,
         )
-        if stamp and not (self.context.source.has_ids or tracked.resolved.problem):
+        unidentified = not (self.context.source.has_ids or tracked.resolved.problem)
+        if stamp and unidentified and ids_carry_over(stamp.source, tracked.table):
             drift = self._without_ids(tracked, drift, stamp)
         return replace(drift, resolved=outgrowth.with_required_types(drift.resolved, record))
 

@@ -13,6 +13,7 @@ from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.engine.observing import observe
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.table_record import TableRecord
+from airflow_ddl_provider.model.drift import ids_carry_over
 from airflow_ddl_provider.model.erasure import without_keys
 from airflow_ddl_provider.model.errors import InvalidRequest, ReloadNeeded, TableError
 from airflow_ddl_provider.model.hashing import DIGITS
@@ -92,7 +93,8 @@ class RowSearch:
     def _selects_as_before(self, tracked: TrackedTable) -> bool:
         """Returns whether a key that the source does not show means that the copy must not have its row."""
         old, new = ([(c.id, c.type) for c in table.key_columns] for table in (self.table, tracked.table))
-        same_table = self.table.id == tracked.table.id or not self.context.source.has_ids
+        has_ids = self.context.source.has_ids
+        same_table = self.table.id == tracked.table.id if has_ids else ids_carry_over(self.table, tracked.table)
         stamp = self.record.stamp
         return old == new and same_table and (stamp is None or stamp.filters == tracked.resolved.filters)
 

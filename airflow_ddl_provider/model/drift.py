@@ -61,6 +61,17 @@ def pair_columns(old: Table, new: Table, renames: Mapping[str, str]) -> dict[str
     return {column.id: column.id for column in old.columns if column.id in free} | dict(renames)
 
 
+def ids_carry_over(old: Table, new: Table) -> bool:
+    """Returns whether the column ids of `old` may be looked up in `new`, in a source that has no ids of its own.
+
+    There an id is a column's first name. After renames, two tables may give one id to columns of different names.
+    """
+    ids, names = {c.name: c.id for c in new.columns}, {c.id: c.name for c in new.columns}
+    return old.id == new.id or all(
+        ids.get(c.name, c.id) == c.id and names.get(c.id, c.name).casefold() == c.name.casefold() for c in old.columns
+    )
+
+
 def diff(
     old: Table, new: Table, renames: Mapping[str, str] | None = None, quiet: frozenset[str] = frozenset()
 ) -> list[Change]:

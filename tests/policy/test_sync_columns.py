@@ -288,6 +288,29 @@ def test_marks_and_times_stay_with_the_name_when_a_prepared_table_is_swapped_in(
     world.assert_equal()
 
 
+@pytest.mark.parametrize(("source_kind", "target_kind"), [("mysql", "sqlite")])
+def test_deleted_rows_keep_their_columns_when_a_table_with_other_renames_takes_the_name(world):
+    world.subscribe(**on(**ALL))
+    world.change(
+        "CREATE TABLE t (id int PRIMARY KEY, a int, b int, c int)",
+        "CREATE TABLE u (id int PRIMARY KEY, a int, b int, c int)",
+        "INSERT INTO t VALUES (1, 10, 20, 30)",
+    )
+    world.change("ALTER TABLE t RENAME COLUMN a TO b, RENAME COLUMN b TO a, RENAME COLUMN c TO d")
+    world.settle("RENAME TABLE t TO x, u TO t, x TO u")
+    assert world.target.rows("t", "id", "a", "b", "c", "d", "_gone") == [(1, 20, 10, None, 30, True)]
+
+
+@pytest.mark.parametrize("target_kind", ["sqlite"])
+def test_a_copy_stays_when_its_table_takes_the_name_of_a_dropped_one(world):
+    begin(world)
+    world.settle("CREATE TABLE u (id int PRIMARY KEY, old int); INSERT INTO u VALUES (4, 40)")
+    world.settle("DROP TABLE t; ALTER TABLE u DROP old")
+    world.settle("ALTER TABLE u RENAME TO t")
+    assert world.target.rows("t", "id", "_gone") == [(1, True), (2, True), (3, True), (4, False)]
+    assert world.target.rows("u", "id", "old") == [(4, 40)]
+
+
 @pytest.mark.parametrize("target_kind", ["iceberg"])
 def test_a_key_of_any_precision_finds_its_rows_as_text_and_as_a_decimal_again(world):
     world.subscribe(**on(**ALL))

@@ -201,7 +201,12 @@ class StandInHistory(History):
         keys = self.source.sql("SELECT conname FROM pg_constraint WHERE conrelid = to_regclass(%s)", [table])
         unkey = "".join(f"{alter} DROP CONSTRAINT {quote(name)};" for (name,) in keys)
         return [
-            *super()._ddl(table, column, other),
+            # Unlike PostgreSQL, they refuse to drop a table's last column.
+            *(
+                text
+                for text in super()._ddl(table, column, other)
+                if column != other or text != f"{alter} DROP {column}"
+            ),
             f"{alter} ALTER {column} TYPE {type_}",
             f"{alter} ALTER {column} {self.chance.choice(['SET', 'DROP'])} NOT NULL",
             f"{unkey} {alter} ADD PRIMARY KEY ({column})",

@@ -143,7 +143,7 @@ class Oracle:
             ),
             rows,
         )
-        return self._kept_faults(table, columns[0].identity[0], contents) if keeps else []
+        return self._kept_faults(table, columns[0].identity[0], copy, contents) if keeps else []
 
     def _sync_faults(self, now, keeps, glance):
         if not now.sync:
@@ -154,6 +154,9 @@ class Oracle:
         before = self._versions.get(now.table) or next(moved, None)
         if glance and (before is None or (before.table, before.types, before.rows) == (now.table, now.types, now.rows)):
             return []
+        if before is None:
+            # Earlier versions may have been forgotten, but the copy still knows which names its columns have had.
+            now.earlier_names = dict.fromkeys(column.name for table, column in self._seen if table == now.table)
         if faults := mark_faults(now) or (Step(before, now, keeps).faults() if before else []):
             return [f"sync columns: {fault}" for fault in faults[:EXAMPLES]]
         self._versions.pop(before and before.table, None)
@@ -163,9 +166,15 @@ class Oracle:
     def _is_vacated(self, table):
         return table not in self._source.tables()
 
-    def _kept_faults(self, table, table_id, contents):
-        name, self._names[table_id] = self._names.get(table_id, table), table
-        if (before := self._last_right.get(table_id)) and (name == table or self._is_vacated(name)):
+    def _kept_faults(self, table, table_id, copy, contents):
+        name, old_copy = self._names.get(table_id, (table, copy))
+        taken = old_copy != copy and (table, copy) in self._names.values()
+        self._names[table_id], before = (table, copy), self._last_right.get(table_id)
+        if before and taken and self._is_vacated(name) and (stayed := self._target.columns(old_copy)):
+            # The new name had another table's copy already, so the old copy stays as it is.
+            if lost := before.sources.keys() - stayed.keys():
+                return [f"the copy {old_copy}, which stays, has lost {sorted(lost)}"]
+        elif before and (name == table or self._is_vacated(name)):
             one_change = table_id not in self._changed_again
             if faults := kept_faults(before, contents, one_change=one_change):
                 return faults
