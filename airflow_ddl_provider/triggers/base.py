@@ -11,7 +11,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from airflow_ddl_provider.hooks import SubscriptionHook
 from airflow_ddl_provider.model.errors import Problem
-from airflow_ddl_provider.model.subscription import Subscription
+from airflow_ddl_provider.model.subscription import Subscription, TableOptions
 
 
 @dataclass(frozen=True)
@@ -29,24 +29,37 @@ def _without_filters(subscription: str) -> str:
     return Subscription.model_validate_json(subscription).model_dump_json(exclude={"overrides": {"__all__": {"where"}}})
 
 
+def _with_filters(subscription: Subscription) -> Subscription:
+    """Returns the subscription with the row filters that its last cycle ran with."""
+    with SubscriptionHook.open_ledger(read_only=True) as ledger:
+        header = ledger.headers().get(subscription.name)
+    overrides = dict(subscription.overrides)
+    for key, options in (header.definition.overrides if header and header.definition else {}).items():
+        if options.where:
+            overrides[key] = overrides.get(key, TableOptions()).model_copy(update={"where": options.where})
+    return subscription.model_copy(update={"overrides": overrides})
+
+
 class PollingTrigger(BaseTrigger):
     """Looks until its condition holds. All arguments are plain JSON, because Airflow stores them.
 
     :param subscription: a Subscription, as JSON.
+    :param filters_withheld: whether its row filters have been taken out.
     :param terms: the keyword arguments of `look`.
     """
 
     needs_filters = False
-    """Whether `look` depends on the row filters. If not, they stay out of what Airflow stores and may log."""
+    """Whether `look` depends on the row filters. Airflow may log what it stores, so they come from the ledger."""
 
-    def __init__(self, subscription: str, poke_interval: float, **terms: Any) -> None:
+    def __init__(self, subscription: str, poke_interval: float, filters_withheld: bool = False, **terms: Any) -> None:
         super().__init__()
         self.subscription, self.poke_interval, self.terms = subscription, poke_interval, terms
+        self.filters_withheld = filters_withheld
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        subscription = self.subscription if self.needs_filters else _without_filters(self.subscription)
+        subscription = _without_filters(self.subscription)
         arguments = {"subscription": subscription, "poke_interval": self.poke_interval, **self.terms}
-        return f"{type(self).__module__}.{type(self).__qualname__}", arguments
+        return f"{type(self).__module__}.{type(self).__qualname__}", arguments | {"filters_withheld": True}
 
     def __repr__(self) -> str:
         # Airflow's shows every argument, and so the literals of a row filter.
@@ -57,7 +70,10 @@ class PollingTrigger(BaseTrigger):
         raise NotImplementedError
 
     def look_once(self) -> Look:
-        return self.look(SubscriptionHook(Subscription.model_validate_json(self.subscription)), **self.terms)
+        subscription = Subscription.model_validate_json(self.subscription)
+        if self.needs_filters and self.filters_withheld:
+            subscription = _with_filters(subscription)
+        return self.look(SubscriptionHook(subscription), **self.terms)
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         said = None

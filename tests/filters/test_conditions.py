@@ -59,15 +59,25 @@ def test_neither_another_mistake_nor_a_repr_nor_sqlglot_shows_a_good_condition(c
     assert SECRET not in f"{raised.value} {TableOptions(where=where)!r} {caplog.text}"
 
 
-def test_airflow_gets_a_filter_only_for_the_trigger_that_plans():
+def test_airflow_gets_no_filter():
     overrides = {"*": TableOptions(where=f"a = '{SECRET}'", exclude_columns=["b"])}
     shop = Subscription(name="s", source_conn_id="a", target_conn_id="b", tables=["*"], overrides=overrides)
     assert SECRET not in str([LazyDeserializedDAG.from_dag(dag).data for dag in build_dags(shop)])
     for kind in (CaughtUpTrigger, TableStateTrigger, ReviewTrigger, SchemaDriftTrigger):
         trigger = kind(shop.model_dump_json(), 1, tables=["*"])
         stored = Subscription.model_validate_json(trigger.serialize()[1]["subscription"]).overrides["*"]
-        assert (stored.exclude_columns, bool(stored.where)) == (("b",), kind is SchemaDriftTrigger)
+        assert (stored.exclude_columns, stored.where) == (("b",), None)
         assert SECRET not in repr(trigger)
+
+
+def test_a_deferred_drift_sensor_takes_the_filter_from_the_ledger(lite):
+    lite.sql("CREATE TABLE t (id int PRIMARY KEY, a text)")
+    lite.subscribe(overrides={"*": TableOptions(where=f"a <> '{SECRET}'")})
+    lite.settle()
+    _, arguments = SchemaDriftTrigger(lite.subscription.model_dump_json(), 1, tables=["*"]).serialize()
+    assert not SchemaDriftTrigger(**arguments).look_once().done
+    lite.sql("ALTER TABLE t ADD b int")
+    assert SchemaDriftTrigger(**arguments).look_once().tables == ("main.t",)
 
 
 def sent(text, dialect):
