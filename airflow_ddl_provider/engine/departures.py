@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_ddl_provider.engine import key_spellings
 from airflow_ddl_provider.engine.marks import marked
 from airflow_ddl_provider.engine.reading import Reader
 from airflow_ddl_provider.engine.restoring import RowCarrier, type_conversions
@@ -67,6 +68,9 @@ def applied(target: Target, table: Table, write: Write, departures: Departures) 
     if not (patch.deleted.rows or outside.rows or only is not None):
         return write
     key = write.schema_update.after.key_columns
+    if key_spellings.unspelled(write.schema_update):
+        # A row that has just left is not among those that gave the restored keys their spelling.
+        write = replace(write, restored=key_spellings.spelled_as(write.restored, outside, write.schema_update))
     deleted = _among(patch.deleted, outside, key, wanted=False)
     if target.stores_deleted_keys or write.has_all_rows or patch.present is not None:
         try:

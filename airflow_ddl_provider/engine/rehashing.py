@@ -8,6 +8,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_ddl_provider.engine.source_texts import source_texts
 from airflow_ddl_provider.model.hashing import DIGITS, HashKey
 from airflow_ddl_provider.model.layout import SchemaUpdate, TargetColumn
 from airflow_ddl_provider.model.schema import Table
@@ -28,8 +29,9 @@ def _converted(
         stays = update.externally_managed and not new.nullable and new.id not in update.after.key
         return texts if stays else pa.nulls(len(texts), STRING)
     assert key is not None
-    is_padded = new.source is not None and table.column(new.source).type.padded
-    hashes = hashed(texts, table.column(new.source).type if new.source and is_padded else old.type, key)
+    column = table.column(new.source) if new.source else None
+    spelled = source_texts(texts, old.type, column)
+    hashes = hashed(spelled, column.type if column and column.type.padded else old.type, key)
     if old.foreign:
         # A table that we take over may have been filled with hashes already.
         return pc.if_else(pc.match_substring_regex(texts, f"^[0-9a-f]{{{DIGITS}}}$"), texts, hashes)

@@ -33,6 +33,8 @@ Conversion = Callable[[pa.Array], pa.Array]
 
 _DELETED = "deleted"
 _PARSED = (Kind.LIST, Kind.DECIMAL, Kind.BYTES)
+_NUMBERS = {Kind.BOOLEAN, Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT}
+_UNLIKE_THEIR_TEXT = {Kind.LIST, Kind.BYTES, Kind.BOOLEAN}
 _PLAIN_ARRAYS = ("smallint[]", "integer[]", "bigint[]", "text[]", "character varying[]")
 _JSONB = parse_type("jsonb")
 
@@ -175,7 +177,7 @@ class RowCarrier:
                 values[column.id] = batch[str(column.origin)].take(
                     pc.if_else(lost[column.origin], pa.arange(0, len(batch)), None)
                 )
-        changes = list(lost.values())
+        changes = [*lost.values(), *(self._reads_otherwise(batch, self.after.column(id_), values[id_]) for id_ in lost)]
         for column in self.after.marks:
             values[column.id], changed = self._marking(batch, column, values[column.id], deleted, time)
             changes.append(changed)
@@ -209,6 +211,20 @@ class RowCarrier:
 
     def _lost(self, batch: pa.RecordBatch, column: TargetColumn, values: pa.Array) -> pa.Array:
         return pc.and_(batch[column.label].is_valid(), values.is_null())
+
+    def _reads_otherwise(self, batch: pa.RecordBatch, column: TargetColumn, values: pa.Array) -> pa.Array:
+        """Marks the rows in which a query gets another value after the conversion, as a text in place of a list."""
+        was = self.old[column.id].type
+        old, new = was, column.type
+        while old.element and new.element:
+            old, new = old.element, new.element
+        kinds = {old.kind, new.kind}
+        if kinds <= _NUMBERS or (len(kinds) == 1 and kinds.isdisjoint({Kind.TEXT, Kind.OTHER})):
+            return pa.repeat(False, len(batch))
+        if kinds & _UNLIKE_THEIR_TEXT:
+            return values.is_valid()
+        before, after = self.target.decode(batch[column.label], was), self.target.decode(values, column.type)
+        return pc.not_equal(before, after).fill_null(False)
 
     def _constant(self, text: pa.Array, column: TargetColumn) -> pa.Scalar:
         return self.target.encode(text, column.type).values[0]
