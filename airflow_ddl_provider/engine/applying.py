@@ -103,7 +103,7 @@ def _read(
     old = planned.stamp
     same = (
         old is not None
-        and not old.unfinished
+        and not (old.unfinished or old.orphaned)
         and (stamp.source, stamp.bindings, stamp.database) == (old.source, old.bindings, old.database)
         and (stamp.filters, stamp.held, stamp.untouched) == (old.filters, old.held, old.untouched)
     )

@@ -1,7 +1,7 @@
 """One cycle: observe, plan, read, apply. No other code decides about target tables and writes their rows.
 
 The ledger's session changes in memory until `flush` commits it. `open_log` and `observe` commit the log's position
-and the backlogs. Every later commit of the cycle is a `flush` in this file.
+and the backlogs. Every later commit of the cycle is a `flush` in this file, or in `orphans.mark`.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from airflow_ddl_provider.engine import (
     capture,
     forecast,
     loads,
+    orphans,
     outgrowth,
     requests,
     stamps,
@@ -97,6 +98,7 @@ class Cycle:
         if not context.quick:
             tallies.announce(session)
         requests.take(session)
+        orphans.mark(context, session)
         loads.discard_orphaned_staging(context, session)
         session.synced((record.uid for record in self.current), taken_at)
         if self.only is None:

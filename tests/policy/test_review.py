@@ -346,3 +346,38 @@ def test_sql_files_take_only_what_is_admitted_through_kills_after_a_commit(make_
     world.hook.approve("public.t", columns=["ssn"])
     world.sync()
     files.replay()
+
+
+@pytest.mark.parametrize(
+    ("source", "target"), [("sqlite", "iceberg"), pytest.param("mysql", "postgres", marks=pytest.mark.long)]
+)
+def test_a_dropped_table_that_returns_is_new_even_after_a_lost_ledger(make_world, source, target):
+    world = make_world(source=source, target=target)
+    table = "CREATE TABLE t (id int PRIMARY KEY, v varchar(9))"
+    world.subscribe(policy=Policy(new_tables="review"))
+    world.settle(table, "INSERT INTO t VALUES (1, 'a')")
+    world.change("DROP TABLE t")
+    world.change(table, "INSERT INTO t VALUES (1, 'a')")
+    world.hook.teardown()
+    world.sync()
+    assert list(world.states().values()) == ["awaiting_approval"]
+    world.hook.approve("*")
+    world.settle()
+    world.change("DROP TABLE t")
+    world.change(table, "INSERT INTO t VALUES (1, 'a')")
+    world.hook.approve("*")
+    world.settle()
+    # Once it is approved and copied, it is new no more.
+    world.hook.teardown()
+    world.settle("INSERT INTO t VALUES (2, 'b')")
+
+
+def test_a_copy_that_is_dropped_with_its_source_table_is_looked_for_once(lite, monkeypatch):
+    lite.subscribe(policy=Policy(new_tables="review"))
+    lite.settle("CREATE TABLE t (id int PRIMARY KEY)")
+    lite.target.sql("DROP TABLE t")
+    lite.change("DROP TABLE t")
+    looks = []
+    monkeypatch.setattr("airflow_ddl_provider.engine.removal.located", lambda *arguments: looks.append(arguments))
+    lite.sync()
+    assert (lite.states(), looks) == ({"main.t": "dropped"}, [])
