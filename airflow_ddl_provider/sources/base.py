@@ -19,8 +19,8 @@ from airflow_ddl_provider.model.errors import Problem, SetupError, TableError, T
 from airflow_ddl_provider.model.schema import Column, ResyncReason, Table
 from airflow_ddl_provider.model.subscription import Subscription
 
-LogPosition = dict[str, Any]
-"""A position in the log, with proof that the log is still the same one. It is JSON that only the source reads."""
+LogPosition = Any
+"""A position in the log, with proof that the log is still the same one. Each source narrows it to its own TypedDict."""
 
 Bound = tuple[str, ...]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -44,6 +44,10 @@ class Registration:
 
 def sequence(value: Any) -> bytes:
     return bytes(value or b"")
+
+
+CapturePosition = TypedDict("CapturePosition", {"commit": str, "at": NotRequired[str], "in": str})
+"""Db2's `LogPosition`: a commit sequence in hex, the time at which Capture reached it, and Capture's schema."""
 
 
 class Capture:

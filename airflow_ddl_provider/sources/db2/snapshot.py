@@ -21,7 +21,6 @@ from airflow_ddl_provider.sources.base import (
     Bound,
     ChangeBatch,
     Keys,
-    LogPosition,
     LogSnapshot,
     Range,
     Resync,
@@ -29,7 +28,7 @@ from airflow_ddl_provider.sources.base import (
     Size,
 )
 from airflow_ddl_provider.sources.db2 import statements
-from airflow_ddl_provider.sources.db2.capture import Capture, Registration
+from airflow_ddl_provider.sources.db2.capture import Capture, CapturePosition, Registration
 from airflow_ddl_provider.sources.db2.statements import name_of
 from airflow_ddl_provider.sources.scanning import ScanningSnapshot, ScanningSource
 
@@ -181,12 +180,12 @@ class Db2Snapshot(ScanningSnapshot, LogSnapshot):
     def grant(self, table: Table) -> str:
         return f"GRANT SELECT ON {name_of(table)} TO {self.source.login}"
 
-    def reached(self) -> LogPosition:
+    def reached(self) -> CapturePosition:
         with self.catalog():
             commit, at = self.capture.reached(self.source.subscription.max_lag)
             return {"commit": commit.hex(), "at": at.isoformat(), "in": self.capture.schema}
 
-    def changes(self, position: LogPosition, watched: Sequence[tuple[Table, Table]]) -> Iterator[ChangeBatch]:
+    def changes(self, position: CapturePosition, watched: Sequence[tuple[Table, Table]]) -> Iterator[ChangeBatch]:
         reached = self.reached()
         low, high = bytes.fromhex(position["commit"]), bytes.fromhex(reached["commit"])
         for before, table in watched:
@@ -201,7 +200,7 @@ class Db2Snapshot(ScanningSnapshot, LogSnapshot):
         yield ChangeBatch(reached, last=True)
 
     def _changes(
-        self, before: Table, table: Table, position: LogPosition, low: bytes, high: bytes
+        self, before: Table, table: Table, position: CapturePosition, low: bytes, high: bytes
     ) -> Iterator[ChangeBatch]:
         registration, notes = self.capture.registration(table), []
         if registration and table.keys_logged:

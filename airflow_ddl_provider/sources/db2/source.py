@@ -14,7 +14,8 @@ from airflow_ddl_provider.model.layout import OptionBindings
 from airflow_ddl_provider.model.options import options_of
 from airflow_ddl_provider.model.schema import Column, ResyncReason, Table
 from airflow_ddl_provider.model.subscription import Subscription
-from airflow_ddl_provider.sources.base import ChangeLog, LogPosition, Resync
+from airflow_ddl_provider.sources.base import ChangeLog, Resync
+from airflow_ddl_provider.sources.db2.capture import CapturePosition
 from airflow_ddl_provider.sources.db2.snapshot import Db2Snapshot
 from airflow_ddl_provider.sources.scanning import LOCK_SECONDS, ScanningSource
 
@@ -25,11 +26,11 @@ class Db2Log(ChangeLog):
     def __init__(self, source: Db2Source) -> None:
         self.source = source
 
-    def start(self, deployment: str = "") -> LogPosition:
+    def start(self, deployment: str = "") -> CapturePosition:
         with self.source.session() as session:
             return session.reached()
 
-    def lost(self, position: LogPosition) -> str | None:
+    def lost(self, position: CapturePosition) -> str | None:
         reached = self.start()
         if reached["in"] != position["in"]:
             return "the connection now reaches another Capture schema"

@@ -12,11 +12,12 @@ import pyarrow as pa
 from airflow_ddl_provider.drivers import mysql
 from airflow_ddl_provider.model.schema import ResyncReason, Table
 from airflow_ddl_provider.rows.values import STRING
-from airflow_ddl_provider.sources.base import ChangeBatch, LogPosition, Resync
+from airflow_ddl_provider.sources.base import ChangeBatch, Resync
 from airflow_ddl_provider.sources.mysql import binlog, images
 from airflow_ddl_provider.sources.mysql.binlog import BinlogEvent, BinlogOffset
 from airflow_ddl_provider.sources.mysql.cascades import Cause
 from airflow_ddl_provider.sources.mysql.images import TableMap
+from airflow_ddl_provider.sources.mysql.position import BinlogPosition
 from airflow_ddl_provider.sources.mysql.statements import effect_of
 from airflow_ddl_provider.sources.mysql.tokens import Name
 from airflow_ddl_provider.sources.mysql.window import Window
@@ -42,7 +43,7 @@ class Changes:
         self.size = 0
         self.maps: dict[bytes, tuple[bytes, TableMap]] = {}
 
-    def batches(self, until: BinlogOffset, position: LogPosition) -> Iterator[ChangeBatch]:
+    def batches(self, until: BinlogOffset, position: BinlogPosition) -> Iterator[ChangeBatch]:
         """Yields the batches. Only the last moves the position, whose ids belong with this snapshot's catalog."""
         window = self.window
         for id_, table in self.tables.items():
@@ -138,7 +139,7 @@ class Changes:
                 raise ValueError("a key is NULL")
             yield key
 
-    def _piece(self, position: LogPosition, last: bool) -> ChangeBatch:
+    def _piece(self, position: BinlogPosition, last: bool) -> ChangeBatch:
         keys = {}
         for id_, raw in self.keys.items():
             try:

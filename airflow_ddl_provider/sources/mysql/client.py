@@ -9,10 +9,11 @@ from airflow_ddl_provider.drivers import Endpoint, mysql, quote
 from airflow_ddl_provider.model.errors import SetupError, TransientError
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Subscription
-from airflow_ddl_provider.sources.base import ChangeLog, LogPosition
+from airflow_ddl_provider.sources.base import ChangeLog
 from airflow_ddl_provider.sources.mysql import binlog, hosts, server
 from airflow_ddl_provider.sources.mysql.binlog import BinlogEvent, BinlogOffset
 from airflow_ddl_provider.sources.mysql.catalog import name_of
+from airflow_ddl_provider.sources.mysql.position import BinlogPosition
 from airflow_ddl_provider.sources.mysql.window import offset_of, position_at
 
 _WRONG_LOGIN = 1045
@@ -70,7 +71,7 @@ class MysqlClient:
 class MysqlLog(ChangeLog):
     def __init__(self, client: MysqlClient) -> None:
         self.client = client
-        self._readable: LogPosition | None = None
+        self._readable: BinlogPosition | None = None
 
     def _event_at(self, offset: BinlogOffset) -> BinlogEvent | None:
         try:
@@ -85,7 +86,7 @@ class MysqlLog(ChangeLog):
         if obstacles := server.obstacles(self.client.side):
             raise obstacles[0]
 
-    def lost(self, position: LogPosition) -> str | None:
+    def lost(self, position: BinlogPosition) -> str | None:
         self._readable = None
         with self.client.errors():
             self._require_setup()
@@ -94,18 +95,18 @@ class MysqlLog(ChangeLog):
                 cause = f"the binlog {position['file']} was purged or reset, or the source is now another server"
                 host = hosts.host_of(self.client.side)
                 return f"{cause} (to keep it for longer: {host.keep_binlog.rstrip('.;')})" if host.name else cause
-            if position.get(server.RECEIVED) not in (None, server.received(self.client.side)):
+            if position.get("received") not in (None, server.received(self.client.side)):
                 return "the source has applied changes from another server, and log_slave_updates was off"
         self._readable = position
         return None
 
-    def is_readable(self, position: LogPosition) -> bool:
+    def is_readable(self, position: BinlogPosition) -> bool:
         try:
             return position == self._readable or self.lost(position) is None
         except SetupError:
             return False
 
-    def start(self, deployment: str = "") -> LogPosition:
+    def start(self, deployment: str = "") -> BinlogPosition:
         """Returns the start of the current file, since its end may lie past a transaction that is not yet visible."""
         with self.client.errors():
             self._require_setup()
@@ -113,5 +114,5 @@ class MysqlLog(ChangeLog):
             event = self._event_at(server.log_end(self.client.side)._replace(offset=binlog.FIRST_OFFSET))
         if event is None:
             raise TransientError("The source's binlog was replaced a moment ago.")
-        self._readable = position_at(event) | {server.RECEIVED: received}
+        self._readable = position_at(event) | {"received": received}
         return self._readable

@@ -7,9 +7,6 @@ from airflow_ddl_provider.model.errors import SetupError
 from airflow_ddl_provider.sources.mysql.binlog import BinlogOffset
 from airflow_ddl_provider.sources.mysql.hosts import host_of
 
-RECEIVED = "received"
-"""The key under which a position holds the result of `received_unlogged` from when it was begun."""
-
 _REQUIRED = {
     "binlog_format": "ROW",
     "binlog_row_metadata": "FULL",

@@ -19,7 +19,6 @@ from airflow_ddl_provider.sources.base import (
     Bound,
     ChangeBatch,
     Keys,
-    LogPosition,
     LogSnapshot,
     Range,
     Selection,
@@ -31,6 +30,7 @@ from airflow_ddl_provider.sources.mysql.catalog import MysqlCatalog, name_of, wh
 from airflow_ddl_provider.sources.mysql.changes import Changes
 from airflow_ddl_provider.sources.mysql.client import MysqlClient, MysqlLog, probe
 from airflow_ddl_provider.sources.mysql.history import History, by_name
+from airflow_ddl_provider.sources.mysql.position import BinlogPosition
 from airflow_ddl_provider.sources.mysql.tokens import Name
 from airflow_ddl_provider.sources.mysql.window import SnapshotVisibility, Window, ids_by_name
 
@@ -69,15 +69,15 @@ class MysqlSnapshot(LogSnapshot):
     def _fold(self, name: Name) -> Name:
         return (name[0].lower(), name[1].lower()) if self.ignores_case else name
 
-    def recall(self, position: LogPosition | None, known: Sequence[Table]) -> None:
+    def recall(self, position: BinlogPosition | None, known: Sequence[Table]) -> None:
         self._known = known
         # check() and verify() come here without having asked, and must work while the log is lost.
         if position and self.change_log.is_readable(position):
             with self.client.errors():
                 if self.client.side.query(mysql.SERVER_QUERY) != [(self.host,)]:
                     raise binlog.several_servers(self.client.endpoint)
-                if position.get(server.RECEIVED) is None:
-                    position = position | {server.RECEIVED: server.received_unlogged(self.client.side)}
+                if position.get("received") is None:
+                    position = position | {"received": server.received_unlogged(self.client.side)}
             self._window = Window(self.client.endpoint, self.host, position, known, self._fold)
 
     def listing(self) -> list[Table]:
@@ -139,7 +139,7 @@ class MysqlSnapshot(LogSnapshot):
         listed = [replace(now, id=table.id) for now in catalog.listing(name_of(table))]
         return next(iter(catalog.describe(listed, lambda _, columns: by_name(columns, seen))), None)
 
-    def changes(self, position: LogPosition, watched: Sequence[tuple[Table, Table]]) -> Iterator[ChangeBatch]:
+    def changes(self, position: BinlogPosition, watched: Sequence[tuple[Table, Table]]) -> Iterator[ChangeBatch]:
         if (window := self._window) is None:
             raise TransientError("The source's binlog was replaced a moment ago.")
         # Where the snapshot's end is not known, it may also see some of what is read again in the next cycle.

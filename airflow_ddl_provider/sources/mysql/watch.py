@@ -6,10 +6,11 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Table
-from airflow_ddl_provider.sources.base import LogPosition, LogWatch
+from airflow_ddl_provider.sources.base import LogWatch
 from airflow_ddl_provider.sources.mysql import binlog, server
 from airflow_ddl_provider.sources.mysql.binlog import BinlogEvent, BinlogOffset
 from airflow_ddl_provider.sources.mysql.client import MysqlClient
+from airflow_ddl_provider.sources.mysql.position import BinlogPosition
 from airflow_ddl_provider.sources.mysql.statements import effect_of
 from airflow_ddl_provider.sources.mysql.window import offset_of
 
@@ -29,7 +30,7 @@ class MysqlWatch(LogWatch):
         with self.client.errors():
             return server.log_end(self.client.side)
 
-    def has_changes(self, position: LogPosition, tables: Sequence[Table]) -> bool:
+    def has_changes(self, position: BinlogPosition, tables: Sequence[Table]) -> bool:
         schemas = {table.schema.casefold() for table in tables}
         start = self._scanned or offset_of(position)
         with self.client.errors(), closing(binlog.read(self.client.endpoint, start)) as events:

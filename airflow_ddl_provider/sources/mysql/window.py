@@ -13,11 +13,11 @@ from contextlib import closing
 from airflow_ddl_provider.drivers import Endpoint, mysql
 from airflow_ddl_provider.model.errors import TransientError
 from airflow_ddl_provider.model.schema import Table
-from airflow_ddl_provider.sources.base import LogPosition
 from airflow_ddl_provider.sources.mysql import binlog, server
 from airflow_ddl_provider.sources.mysql.binlog import BinlogEvent, BinlogOffset
 from airflow_ddl_provider.sources.mysql.gtids import gtid_of, gtid_set
 from airflow_ddl_provider.sources.mysql.history import Fold, History
+from airflow_ddl_provider.sources.mysql.position import BinlogPosition
 from airflow_ddl_provider.sources.mysql.statements import Effect, effect_of
 from airflow_ddl_provider.sources.mysql.tokens import Name
 
@@ -55,18 +55,18 @@ def _snapshot_end(session: mysql.Session) -> BinlogOffset | None:
     return BinlogOffset.of(file, status["binlog_snapshot_position"]) if file else None
 
 
-def position_at(event: BinlogEvent) -> LogPosition:
+def position_at(event: BinlogEvent) -> BinlogPosition:
     """Returns the position just after an event. The event is read again later, to prove that the log is the same."""
     return {"file": event.at.file, "offset": event.at.offset, "proof": event.proof}
 
 
-def offset_of(position: LogPosition) -> BinlogOffset:
+def offset_of(position: BinlogPosition) -> BinlogOffset:
     return BinlogOffset.of(position["file"], position["offset"])
 
 
 class Window:
     def __init__(
-        self, endpoint: Endpoint, host: str, position: LogPosition, known: Sequence[Table], fold: Fold
+        self, endpoint: Endpoint, host: str, position: BinlogPosition, known: Sequence[Table], fold: Fold
     ) -> None:
         self.endpoint, self.host, self.position, self.known, self.fold = endpoint, host, position, known, fold
         self.history = self.new_history()
@@ -75,7 +75,7 @@ class Window:
         self.committed: list[BinlogOffset | None] = []
         """Where each committed XA transaction begins, or None if that was before we began to read."""
         self.start = self.scanned = offset_of(position)
-        self._last_seen: LogPosition = {key: position[key] for key in ("file", "offset", "proof")}
+        self._last_seen = BinlogPosition(file=position["file"], offset=position["offset"], proof=position["proof"])
         self._began = self.start
         self._later: list[Effect] = []
         self._log_end: BinlogOffset | None = None
@@ -158,10 +158,10 @@ class Window:
         reshaping = (effect for effect in self._later if effect.alteration or effect.renames)
         return not set(map(self.fold, names)).isdisjoint(self.fold(name) for e in reshaping for name in e.tables)
 
-    def next_position(self, ids: dict[Name, str]) -> LogPosition:
+    def next_position(self, ids: dict[Name, str]) -> BinlogPosition:
         return {
             **self._last_seen,
-            server.RECEIVED: self.position.get(server.RECEIVED),
+            "received": self.position.get("received"),
             "ids": [[*name, id_] for name, id_ in ids.items() if id_ != ".".join(name)],
             "prepared": {xid: list(offset) for xid, offset in self.prepared.items()},
             # XA COMMIT is logged a moment before it shows, so the last few are read once more.

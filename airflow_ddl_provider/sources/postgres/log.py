@@ -16,11 +16,12 @@ from airflow_ddl_provider.model.errors import TransientError
 from airflow_ddl_provider.model.schema import ResyncReason, Table
 from airflow_ddl_provider.rows.matching import distinct
 from airflow_ddl_provider.rows.values import STRING
-from airflow_ddl_provider.sources.base import ChangeBatch, LogPosition, Resync
+from airflow_ddl_provider.sources.base import ChangeBatch, Resync
 from airflow_ddl_provider.sources.postgres import decoding, failover, fingerprint, parts
 from airflow_ddl_provider.sources.postgres.encoding import Encoding
 from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite
 from airflow_ddl_provider.sources.postgres.open_transactions import extended, oldest_unseen
+from airflow_ddl_provider.sources.postgres.position import SlotPosition
 from airflow_ddl_provider.sources.postgres.slot import TEMP_FILE_LIMIT, ReplicationSlot, fails_for_ever
 from airflow_ddl_provider.sources.postgres.visibility import Visibility
 
@@ -143,7 +144,7 @@ class LogReader(ABC):
     """Reads each transaction once: in the cycle whose snapshot is the first to see it."""
 
     def __init__(
-        self, slot: ReplicationSlot, snapshot: str, position: LogPosition, watched: Watched, encoding: Encoding
+        self, slot: ReplicationSlot, snapshot: str, position: SlotPosition, watched: Watched, encoding: Encoding
     ) -> None:
         self.slot = slot
         self.snapshot = snapshot
@@ -151,7 +152,7 @@ class LogReader(ABC):
         self.earlier = Visibility.parse(position["seen"]) if position["seen"] else None
         self.marker = slot.mark()
         self.horizons = extended(position.get("horizons", []), snapshot, self.marker.xid)
-        self.position: LogPosition = position | {"marker": vars(self.marker), "horizons": self.horizons}
+        self.position: SlotPosition = position | {"marker": self.marker.stored(), "horizons": self.horizons}
         self.since = oldest_unseen(self.earlier, self.now) if self.earlier else None
         self.watches = [Watch(before, table, encoding, self.since) for before, table in watched]
         self.rewrites = False
@@ -228,7 +229,7 @@ class LogReader(ABC):
     def _piece(self, last: bool = False) -> ChangeBatch:
         taken = {watch.table.id: watch.take() for watch in self.watches if watch.keys or watch.notes}
         keys = {id_: table for id_, (table, _) in taken.items() if table is not None}
-        return ChangeBatch(dict(self.position), keys, {id_: notes for id_, (_, notes) in taken.items() if notes}, last)
+        return ChangeBatch(self.position.copy(), keys, {id_: notes for id_, (_, notes) in taken.items() if notes}, last)
 
     def _peek(self, upto: int, limit: int | None) -> Generator[ChangeBatch, None, int]:
         peek = self.slot.peek(upto, limit, self.rewrites)

@@ -8,11 +8,11 @@ from typing import Any
 
 from airflow_ddl_provider.drivers import literal
 from airflow_ddl_provider.drivers.postgres import Connection
-from airflow_ddl_provider.sources.base import LogPosition
 from airflow_ddl_provider.sources.postgres import decoding, fingerprint, log, pgoutput
 from airflow_ddl_provider.sources.postgres.encoding import Encoding
 from airflow_ddl_provider.sources.postgres.fingerprint import facts_of
 from airflow_ddl_provider.sources.postgres.log import LOST_ROWS, RECOUNT, LogReader, Mark, Watch, Watched
+from airflow_ddl_provider.sources.postgres.position import SlotPosition
 from airflow_ddl_provider.sources.postgres.renames import Renames
 from airflow_ddl_provider.sources.postgres.slot import ReplicationSlot
 
@@ -24,7 +24,7 @@ class TestDecodingReader(LogReader):
     """Reads `test_decoding`, whose entries give a table's name as it was at the time."""
 
     def __init__(
-        self, slot: ReplicationSlot, snapshot: str, position: LogPosition, watched: Watched, idle: Connection
+        self, slot: ReplicationSlot, snapshot: str, position: SlotPosition, watched: Watched, idle: Connection
     ) -> None:
         encoding = Encoding(idle)
         super().__init__(slot, snapshot, position, watched, encoding)
@@ -139,7 +139,7 @@ class PgoutputReader(LogReader):
     """Reads `pgoutput`, whose entries carry the table's OID. An earlier message names its columns."""
 
     def __init__(
-        self, slot: ReplicationSlot, snapshot: str, position: LogPosition, watched: Watched, idle: Connection
+        self, slot: ReplicationSlot, snapshot: str, position: SlotPosition, watched: Watched, idle: Connection
     ) -> None:
         super().__init__(slot, snapshot, position, watched, Encoding(None))
         self.by_oid: dict[int, list[Watch]] = defaultdict(list)

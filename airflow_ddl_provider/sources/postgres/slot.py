@@ -12,8 +12,8 @@ import psycopg
 from airflow_ddl_provider.drivers import literal, quote
 from airflow_ddl_provider.drivers.postgres import Connection
 from airflow_ddl_provider.model.errors import Problem, SetupError, TransientError
-from airflow_ddl_provider.sources.base import LogPosition
 from airflow_ddl_provider.sources.postgres import failover, hosts, timelines
+from airflow_ddl_provider.sources.postgres.position import SlotPosition, StoredMarker
 from airflow_ddl_provider.sources.postgres.publication import Publication
 from airflow_ddl_provider.sources.postgres.timelines import Point
 
@@ -50,18 +50,21 @@ class Marker:
     text: str
     xid: int
 
+    def stored(self) -> StoredMarker:
+        return {"lsn": self.lsn, "text": self.text, "xid": self.xid}
 
-def deployment_of(position: LogPosition) -> str:
+
+def deployment_of(position: SlotPosition) -> str:
     """Returns the deployment whose slot a position is in. It is empty in a position that version 0.1 stored."""
-    return str(position.get("deployment", ""))
+    return position.get("deployment", "")
 
 
-def point_of(position: LogPosition) -> Point:
+def point_of(position: SlotPosition) -> Point:
     """Returns the point of the position's marker. Every row that a cycle has read was committed before it."""
     return Point(int(position["identity"].split("/")[1], 16), position["marker"]["lsn"])
 
 
-def require_timeline(position: LogPosition, *connections: Connection) -> None:
+def require_timeline(position: SlotPosition, *connections: Connection) -> None:
     """Raises TransientError, and closes the connections, if a failover has come since the position was checked."""
     if any(timelines.current(connection).timeline != point_of(position).timeline for connection in connections):
         for connection in connections:
@@ -160,7 +163,7 @@ class ReplicationSlot:
         ).fetchone()
         return (int(found[0] or 0), found[1]) if found else None
 
-    def lost(self, position: LogPosition) -> str | None:
+    def lost(self, position: SlotPosition) -> str | None:
         """Returns why the slot cannot be read on from the position, if so."""
         (system, timeline, name), now = position["identity"].split("/"), self._identity().split("/")
         if (system, name) != (now[0], now[2]):
@@ -173,7 +176,7 @@ class ReplicationSlot:
             return None
         return f"{cause} (if its earlier slot is still on some server, run SELECT pg_drop_replication_slot('{name}'))"
 
-    def _lost_in_promotion(self, position: LogPosition) -> str | None:
+    def _lost_in_promotion(self, position: SlotPosition) -> str | None:
         """Proves that the new timeline forks after our last marker, or returns why it cannot.
 
         Only the last marker shows that. Rows come from a snapshot, which may be ahead of the slot.
@@ -188,12 +191,12 @@ class ReplicationSlot:
             return None
         return "nothing proves that it has every transaction that was copied"
 
-    def promoted(self, position: LogPosition) -> LogPosition | None:
+    def promoted(self, position: SlotPosition) -> SlotPosition | None:
         if timelines.current(self.connection).timeline == point_of(position).timeline or self.lost(position):
             return None
         return position | {"identity": self._identity()}
 
-    def _broken(self, position: LogPosition) -> str | None:
+    def _broken(self, position: SlotPosition) -> str | None:
         if undecodable := position.get("undecodable"):
             return str(undecodable)
         if position["reader"] != self._reader():
@@ -235,7 +238,7 @@ class ReplicationSlot:
             return False
         return bool(found)
 
-    def start(self) -> LogPosition:
+    def start(self) -> SlotPosition:
         identity, reader = self._identity(), self._reader()
         self.drop()
         # Creating a slot waits for every transaction that has written.
@@ -263,7 +266,7 @@ class ReplicationSlot:
             "deployment": self.deployment,
             "reader": reader,
             "lsn": int(lsn),
-            "marker": vars(self.mark()),
+            "marker": self.mark().stored(),
             "seen": None,
             "loose_until": 0,
             "horizons": [(before, 0)],
@@ -305,7 +308,7 @@ class ReplicationSlot:
             (name or self.name,),
         )
 
-    def _is_at(self, name: str, position: LogPosition) -> bool:
+    def _is_at(self, name: str, position: SlotPosition) -> bool:
         """Returns whether the slot is on this server and not past the position. Another reader would have moved it."""
         return bool(
             self.connection.execute(
@@ -315,12 +318,12 @@ class ReplicationSlot:
             ).rowcount
         )
 
-    def abandon(self, position: LogPosition) -> None:
+    def abandon(self, position: SlotPosition) -> None:
         """Drops the slot that a position is in, in whichever database, unless someone else has read on from there."""
         if self._is_at(name := position["identity"].rpartition("/")[2], position):
             self.drop(name)
 
-    def take_over(self, old: ReplicationSlot, position: LogPosition) -> LogPosition:
+    def take_over(self, old: ReplicationSlot, position: SlotPosition) -> SlotPosition:
         """Renames the position's slot to this one's name, if it is intact, and returns the position to store."""
         if old.state() is None:
             # A cycle may have renamed it, and died before it stored the new position.

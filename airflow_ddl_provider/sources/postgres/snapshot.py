@@ -20,7 +20,6 @@ from airflow_ddl_provider.sources.base import (
     ChangeBatch,
     GaveWay,
     Keys,
-    LogPosition,
     LogSnapshot,
     Mask,
     Parts,
@@ -44,6 +43,7 @@ from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite, facts_of
 from airflow_ddl_provider.sources.postgres.masking import Masker
 from airflow_ddl_provider.sources.postgres.parallel_copy import copy_in_parallel
 from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
+from airflow_ddl_provider.sources.postgres.position import SlotPosition
 from airflow_ddl_provider.sources.postgres.selections import (
     among,
     among_rising,
@@ -82,10 +82,10 @@ class PostgresSnapshot(LogSnapshot):
         # Part of every table's id, because an OID means nothing in another database.
         self.database = postgres.database_id(connection)
 
-    def recall(self, position: LogPosition | None, known: Sequence[Table]) -> None:
+    def recall(self, position: SlotPosition | None, known: Sequence[Table]) -> None:
         self.is_cycle = True
-        if position and position.get("seen"):
-            self.since = open_transactions.oldest_unseen(*map(Visibility.parse, (position["seen"], self.visible)))
+        if position and (seen := position.get("seen")):
+            self.since = open_transactions.oldest_unseen(*map(Visibility.parse, (seen, self.visible)))
 
     def is_foreign(self, table: Table) -> bool:
         return not table.id.startswith(f"{self.database}/")
@@ -110,7 +110,7 @@ class PostgresSnapshot(LogSnapshot):
         # A range of a load goes on. The cycle that would publish it judges the rewrite, and may start it again.
         return rewrites.with_verdicts(before, now, dict.fromkeys(rewrites.new_files(before, now), Rewrite.KEPT))
 
-    def changes(self, position: LogPosition, watched: Sequence[tuple[Table, Table]]) -> Iterator[ChangeBatch]:
+    def changes(self, position: SlotPosition, watched: Sequence[tuple[Table, Table]]) -> Iterator[ChangeBatch]:
         with self.client.errors():
             kind = PgoutputReader if self.publication else TestDecodingReader
             slot = self.client.slot(deployment_of(position))

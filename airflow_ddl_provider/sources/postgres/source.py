@@ -9,10 +9,11 @@ from airflow_ddl_provider.drivers import Endpoint, postgres
 from airflow_ddl_provider.model.errors import Problem
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Subscription
-from airflow_ddl_provider.sources.base import LogPosition, LogWatch, Resync, RetainedLog, Snapshot, Source
+from airflow_ddl_provider.sources.base import LogWatch, Resync, RetainedLog, Snapshot, Source
 from airflow_ddl_provider.sources.postgres import failover, filters, fingerprint, hosts, privileges, timelines
 from airflow_ddl_provider.sources.postgres.client import PostgresClient
 from airflow_ddl_provider.sources.postgres.encoding import unconverted
+from airflow_ddl_provider.sources.postgres.position import SlotPosition
 from airflow_ddl_provider.sources.postgres.publication import endangered
 from airflow_ddl_provider.sources.postgres.slot import deployment_of, point_of
 from airflow_ddl_provider.sources.postgres.snapshot import PostgresSnapshot
@@ -31,15 +32,15 @@ class PostgresLog(RetainedLog):
     def __init__(self, client: PostgresClient) -> None:
         self.client = client
 
-    def lost(self, position: LogPosition) -> str | None:
+    def lost(self, position: SlotPosition) -> str | None:
         with self.client.errors():
             return self.client.slot(deployment_of(position)).lost(position)
 
-    def start(self, deployment: str = "") -> LogPosition:
+    def start(self, deployment: str = "") -> SlotPosition:
         with self.client.errors():
             return self.client.slot(deployment).start()
 
-    def move(self, position: LogPosition, deployment: str) -> LogPosition:
+    def move(self, position: SlotPosition, deployment: str) -> SlotPosition:
         if deployment_of(position) == deployment:
             return position
         with self.client.errors():
@@ -50,19 +51,19 @@ class PostgresLog(RetainedLog):
             slot = self.client.slot(deployment)
             return None if slot.state() is None else slot.name
 
-    def confirm(self, position: LogPosition) -> None:
+    def confirm(self, position: SlotPosition) -> None:
         with self.client.errors():
             self.client.slot(deployment_of(position)).advance(position["lsn"])
 
-    def protect(self, position: LogPosition) -> None:
+    def protect(self, position: SlotPosition) -> None:
         with self.client.errors():
             failover.enable(self.client.side, self.client.slot(deployment_of(position)).name)
 
-    def promoted(self, position: LogPosition) -> LogPosition | None:
+    def promoted(self, position: SlotPosition) -> SlotPosition | None:
         with self.client.errors():
             return self.client.slot(deployment_of(position)).promoted(position)
 
-    def abandon(self, position: LogPosition) -> None:
+    def abandon(self, position: SlotPosition) -> None:
         with self.client.errors():
             self.client.slot().abandon(position)
 
@@ -70,7 +71,7 @@ class PostgresLog(RetainedLog):
         with self.client.errors():
             self.client.slot(deployment).drop()
 
-    def retained_bytes(self, position: LogPosition) -> int | None:
+    def retained_bytes(self, position: SlotPosition) -> int | None:
         with self.client.errors():
             return self.client.slot(deployment_of(position)).retained_bytes()
 
@@ -113,7 +114,7 @@ class PostgresSource(Source):
     def watch(self) -> LogWatch:
         return PostgresWatch(self.client)
 
-    def point_of(self, position: LogPosition | None) -> str:
+    def point_of(self, position: SlotPosition | None) -> str:
         return str(point_of(position)) if position else ""
 
     def has_lost(self, points: Collection[str]) -> bool:

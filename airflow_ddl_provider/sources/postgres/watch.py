@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from airflow_ddl_provider.model.schema import Table
-from airflow_ddl_provider.sources.base import LogPosition, LogWatch
+from airflow_ddl_provider.sources.base import LogWatch
 from airflow_ddl_provider.sources.postgres import decoding
 from airflow_ddl_provider.sources.postgres.client import PostgresClient
 from airflow_ddl_provider.sources.postgres.encoding import Encoding
 from airflow_ddl_provider.sources.postgres.fingerprint import facts_of
+from airflow_ddl_provider.sources.postgres.position import SlotPosition
 from airflow_ddl_provider.sources.postgres.slot import deployment_of
 
 LONG_LOG_BYTES = 16 << 20
@@ -46,7 +47,7 @@ class PostgresWatch(LogWatch):
         with self.client.errors():
             return self.client.side.execute("SELECT pg_current_wal_flush_lsn(), pg_current_snapshot()::text").fetchone()
 
-    def has_changes(self, position: LogPosition, tables: Sequence[Table]) -> bool:
+    def has_changes(self, position: SlotPosition, tables: Sequence[Table]) -> bool:
         with self.client.errors():
             slot = self.client.slot(deployment_of(position))
             [(end,)] = slot.connection.execute("SELECT pg_current_wal_flush_lsn() - '0/0'")
