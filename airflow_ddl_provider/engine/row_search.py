@@ -168,9 +168,10 @@ class RowSearch:
             raise self._refusal("Its keys are hashed, and not with the present hash key.", remedy)
         conformer = Conformer(self.target, self.table, replace(layout, columns=tuple(key)), "error", resolved)
         indices, batches = list(self._valid), [self.texts.take(pa.array(self._valid, pa.int64()))]
-        for batch in self._spellings if layout.has_hashed_key else ():
-            indices += self._matcher.indices(batch.columns)
-            batches.append(batch)
+        if layout.has_hashed_key:
+            for batch in self._spellings:
+                indices += self._matcher.indices(batch.columns)
+                batches.append(batch)
         texts = pa.concat_batches(batches)
         if len(encoded := conformer.keys(texts)) < len(texts):
             indices = [index for row, index in enumerate(indices) if len(conformer.keys(texts.slice(row, 1)))]

@@ -36,16 +36,16 @@ _ELSEWHERE = "Give --to a connection to another database, best an empty one."
 
 
 @contextmanager
-def opened(old: Endpoint, new: Endpoint) -> Iterator[Move]:
+def opened(old: Endpoint, new: Endpoint) -> Iterator[LedgerMove]:
     with ExitStack() as stack:
         databases = []
         for endpoint in (old, new):
             databases.append(open_database(endpoint))
             stack.callback(databases[-1].engine.dispose)
-        yield Move(databases[0], databases[1], old.conn_id, new.conn_id)
+        yield LedgerMove(databases[0], databases[1], old.conn_id, new.conn_id)
 
 
-class Move:
+class LedgerMove:
     def __init__(self, old: Database, new: Database, old_conn_id: str, new_conn_id: str) -> None:
         self.old, self.new, self.old_conn_id, self.new_conn_id = old, new, old_conn_id, new_conn_id
         self.holder = (fence.ARRIVING + _identity(old).id)[:32]
@@ -106,7 +106,9 @@ class Move:
     def _clear(self, connection: sa.Connection) -> None:
         """Deletes from the new ledger whatever an earlier try has put there."""
         names = connection.scalars(sa.select(t.subscriptions.c.name).where(self.arriving)).all()
-        for table in _OWNED if names else ():
+        if not names:
+            return
+        for table in _OWNED:
             connection.execute(table.delete().where(table.c.subscription.in_(names)))
         connection.execute(t.subscriptions.delete().where(self.arriving))
 
