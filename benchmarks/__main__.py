@@ -12,14 +12,23 @@ from tests.support.environment import isolate_airflow
 
 isolate_airflow()
 
-from benchmarks import cases, cycle_cases, follow_cases, lake_cases, option_cases, source_cases, upkeep_cases  # noqa: E402
+from benchmarks import (  # noqa: E402
+    cases,
+    cycle_cases,
+    follow_cases,
+    lake_cases,
+    mysql_cases,
+    option_cases,
+    source_cases,
+    upkeep_cases,
+)
 from benchmarks.bench import Bench  # noqa: E402
 
 CASES = (
     cases.CASES | cycle_cases.CASES | option_cases.CASES | lake_cases.CASES | source_cases.CASES | follow_cases.CASES
 )
 
-CASES |= upkeep_cases.CASES
+CASES |= upkeep_cases.CASES | mysql_cases.CASES
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("cases", nargs="*", help=f"default: all of {', '.join(CASES)}")
