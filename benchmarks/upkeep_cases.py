@@ -84,11 +84,11 @@ def long_history(bench):
 
 
 def day_partitions(bench):
-    small, large = _partitioned_cycles(bench, 200_000, 2 * HOUR), _partitioned_cycles(bench, 2_000_000, HOUR)
-    # Small files are folded every few cycles, so the figures are means. The first cycles have none to fold.
-    early, late = mean(small[4:HOUR]), mean(small[-8:])
-    yield Figure("Opened by 1,000 updates over 365 partitions, cycles 17 to 24", late, early, "5 to 12", 1.1, "files")
-    yield Figure("  with 2,000,000 rows, cycles 5 to 12", mean(large[4:]), early, "200,000 rows", 1.1, "files")
+    small, large = _partitioned_cycles(bench, 200_000, 24), _partitioned_cycles(bench, 2_000_000, 6)
+    # The first cycle opens a third as many, because it finds no delete file and no file of an earlier cycle.
+    early, late = mean(small[1:6]), mean(small[-5:])
+    yield Figure("Opened by 1,000 updates over 365 partitions, cycles 20 to 24", late, early, "2 to 6", 1.1, "files")
+    yield Figure("  with 2,000,000 rows, cycles 2 to 6", mean(large[1:]), early, "200,000 rows", 1.1, "files")
 
 
 def _partitioned_cycles(bench, rows, cycles):

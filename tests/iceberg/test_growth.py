@@ -5,7 +5,7 @@ import pytest
 from pyiceberg.table.snapshots import Operation
 
 from airflow_ddl_provider import TableOptions
-from airflow_ddl_provider.targets.iceberg import cleanup, files
+from airflow_ddl_provider.targets.iceberg import cleanup, files, merge
 from airflow_ddl_provider.targets.iceberg.commits import IcebergCommit, fence, files_of
 from airflow_ddl_provider.targets.iceberg.schemas import layout_of
 from airflow_ddl_provider.targets.iceberg.snapshots import Delta
@@ -108,6 +108,16 @@ def test_an_update_opens_only_the_file_that_has_its_row(world, options):
         world.change("UPDATE t SET v = 'y' WHERE id = 50")
     assert sorted(path.endswith("-deletes.parquet") for path in paths if path.endswith(".parquet")) == [False, True]
     world.settle("UPDATE t SET at = at + '1 day' WHERE id IN (10, 11); DELETE FROM t WHERE id IN (50, 52)")
+
+
+def test_scattered_updates_leave_one_short_file_in_each_partition(world, monkeypatch):
+    monkeypatch.setattr(merge, "MANY_PARTITIONS", 2)
+    world.subscribe(overrides={"*": TableOptions(partition_by=["bucket(3, id)"])})
+    start(world)
+    loaded, _ = live(world)
+    churn(world, 3)
+    assert loaded < (data := live(world)[0]) and len(data) == 6
+    world.assert_equal()
 
 
 def test_a_repair_removes_a_second_row_with_the_same_key(world):

@@ -32,6 +32,9 @@ MAX_SMALL_FILES = 16
 """Each cycle adds a small file. With more than this, they are folded into one, so that scans stay quick."""
 MAX_TINY_FILES = 3
 """Files of under a 64th of SMALL_BYTES are folded sooner. That costs less than opening them in every cycle."""
+SHORT_ROWS = 256
+MANY_PARTITIONS = 16
+"""A cycle that hits more partitions than this folds their tiny files of up to SHORT_ROWS rows into its own."""
 SIZE_RATIO = 4
 """A small file is left alone if it has over this many times the rows that it would be joined with."""
 
@@ -65,6 +68,16 @@ def _crowded(parts: Sequence[Part], size: int, most: int) -> set[Part]:
     """Returns the old parts of under `size` bytes, from each partition in which more than `most` are worth joining."""
     small = (part for part in parts if part.file.file_size_in_bytes < size and not part.new)
     return {part for group in map(worth_joining, _by_partition(small)) if len(group) > most for part in group}
+
+
+def _beside_scattered_hits(parts: Sequence[Part], size: int) -> set[Part]:
+    """Returns the short parts of the partitions that are hit, if those are many. Each would else gather several."""
+    hit = [group for group in _by_partition(parts) if any(part.is_hit for part in group)]
+    return {
+        part
+        for part in (chain(*hit) if len(hit) > MANY_PARTITIONS else ())
+        if part.file.record_count <= SHORT_ROWS and part.file.file_size_in_bytes < size and not part.new
+    }
 
 
 class Merge:
@@ -363,6 +376,7 @@ class Merge:
     def _delta(self, parts: Sequence[Part]) -> Delta:
         small = min(SMALL_BYTES, self.files.options.file_bytes // 2)
         folded = _crowded(parts, small, MAX_SMALL_FILES) | _crowded(parts, small // 64, MAX_TINY_FILES)
+        folded |= _beside_scattered_hits(parts, small // 64)
         tightened, every_file = self._tightened(), self.replacing or self._changes_every_row()
 
         def must_rewrite(part: Part) -> bool:
