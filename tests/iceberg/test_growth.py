@@ -76,6 +76,18 @@ def test_orphan_removal_reads_a_snapshot_once_and_still_finds_every_orphan(world
     assert on_disk(world) == live(world)[0] < needed
 
 
+@pytest.mark.usefixtures("on_sql_catalog")
+def test_the_files_of_a_snapshot_that_lost_its_manifest_list_go_with_it(world):
+    start(world, 10)
+    world.change("UPDATE t SET v = 'x'")
+    age(world)
+    world.hook.maintain()
+    local(world.target.table("t").snapshots()[0].manifest_list).unlink()
+    world.configure(snapshot_days=0)
+    world.hook.maintain()
+    assert on_disk(world) == live(world)[0]
+
+
 def test_expiry_reads_only_the_ends_of_the_history_and_spares_a_file_that_came_back(world):
     options = TableOptions(properties={"history.expire.min-snapshots-to-keep": "9"})
     world.subscribe(overrides={"*": options})

@@ -57,6 +57,11 @@ def remove(table: Table, spared: Collection[str], expired: Collection[Snapshot])
     return len(deleted)
 
 
+def forget(table: Table) -> None:
+    """Makes the next run look at every old file again."""
+    cleanup.delete(table.io, [f"{table.location()}/{CHECKED}"])
+
+
 def _read(table: Table, path: str) -> set[str]:
     try:
         with table.io.new_input(path).open() as stream:

@@ -23,7 +23,7 @@ from airflow_ddl_provider.model.layout import TableLayout
 from airflow_ddl_provider.model.table_properties import SNAPSHOT_AGE, SNAPSHOT_COUNT
 from airflow_ddl_provider.targets.iceberg import cleanup, orphans
 from airflow_ddl_provider.targets.iceberg.commits import IcebergCommit, fence, files_of
-from airflow_ddl_provider.targets.iceberg.failures import file_name
+from airflow_ddl_provider.targets.iceberg.failures import FileLost, file_name
 from airflow_ddl_provider.targets.iceberg.files import Part
 from airflow_ddl_provider.targets.iceberg.merge import worth_joining
 from airflow_ddl_provider.targets.iceberg.properties import FILE_BYTES, number
@@ -82,7 +82,12 @@ def expire(table: Table, keep: timedelta, asked: Mapping[str, str]) -> list[Snap
     old = _expired(table, milliseconds, number(asked, SNAPSHOT_COUNT) or 1, int(table.properties[SNAPSHOT]))
     if not (cleanup.may_delete(table) and old):
         return []
-    paths = paths_of(table.io, old, tolerant=True)
+    try:
+        paths = paths_of(table.io, old)
+    except FileLost:
+        # What the lost file listed can only be found as orphans.
+        orphans.forget(table)
+        paths = paths_of(table.io, old, tolerant=True)
     commit = IcebergCommit(table, files_of(table))
     commit.updates.append(RemoveSnapshotsUpdate(snapshot_ids=[snapshot.snapshot_id for snapshot in old]))
     commit.send()
