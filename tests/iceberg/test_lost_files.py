@@ -89,7 +89,8 @@ def test_an_idle_table_without_its_manifest_list_is_reloaded(world):
 
 def test_upkeep_that_misses_a_file_says_so(world):
     start(world, 100)
-    churn(world, 1)
+    # Upkeep rewrites the file once more than 2% of it is deleted.
+    churn(world, 2)
     lose(world, "data file")
     with pytest.raises(Problem, match=r"is gone or damaged\. Reload the table"):
         world.hook.maintain()
