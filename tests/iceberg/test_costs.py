@@ -6,14 +6,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from airflow_ddl_provider import TableOptions
-from airflow_ddl_provider.targets.iceberg import files, merge, properties, s3
+from airflow_ddl_provider.targets.iceberg import files, merge, properties
 from tests.iceberg.helpers import churn, live, start
 from tests.support.s3 import CountingS3
 
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("on_sql_catalog")
-def test_small_files_in_s3_take_one_request_and_their_loss_is_noticed(world, monkeypatch):
+def test_small_files_in_s3_take_one_request_and_their_loss_is_noticed(world):
     with CountingS3() as server:
         world.target.connection["extra"] |= server.properties
         world.change_connection("target")
@@ -24,6 +24,8 @@ def test_small_files_in_s3_take_one_request_and_their_loss_is_noticed(world, mon
         assert (
             max(Counter(path for method, path in server.requests if method == "GET" and ".json" in path).values()) == 1
         )
+        heads, gets = (Counter(path for method, path in server.requests if method == m) for m in ("HEAD", "GET"))
+        assert heads == gets
         table = world.target.table("t")
         for manifest in table.current_snapshot().manifests(table.io):
             assert manifest.manifest_length == len(table.io.new_input(manifest.manifest_path))
@@ -33,7 +35,6 @@ def test_small_files_in_s3_take_one_request_and_their_loss_is_noticed(world, mon
         assert sorted(tuple(row.values()) for row in rows) == world.sql("SELECT * FROM t ORDER BY id")
         assert world.loads() == {"public.t": 2}
         world.sync()
-        monkeypatch.setattr(s3, "REMEMBERED_SECONDS", 0)
         table.io.delete(table.refresh().metadata_location)
         world.sync()
         assert "metadata file" in world.reason("t")
@@ -46,7 +47,9 @@ def test_a_uuid_key_is_looked_for_in_one_row_group(world, monkeypatch, key):
     world.sql(f"CREATE TABLE t (id uuid, n int, v text, PRIMARY KEY ({key}))")
     world.settle("INSERT INTO t SELECT md5(n::text)::uuid, n FROM generate_series(1, 1000) n")
     groups, read = [], pq.ParquetFile.read_row_group
-    monkeypatch.setattr(pq.ParquetFile, "read_row_group", lambda *given: groups.append(given[1]) or read(*given))
+    monkeypatch.setattr(
+        pq.ParquetFile, "read_row_group", lambda *given, **how: groups.append(given[1]) or read(*given, **how)
+    )
     world.change("UPDATE t SET v = 'x' WHERE n = 7")
     assert len(groups) == 1
     world.settle("UPDATE t SET v = 'y' WHERE n % 9 = 0; DELETE FROM t WHERE n % 50 = 1")

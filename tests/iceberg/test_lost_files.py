@@ -15,14 +15,14 @@ def lose(world, what):
     table = world.target.table("t")
     snapshot = table.current_snapshot()
     data, deletes = live(world)
-    manifests = {(m.content, m.added_snapshot_id): m.manifest_path for m in snapshot.manifests(table.io)}
+    manifests = {m.content: m.manifest_path for m in snapshot.manifests(table.io)}
     largest = max(data, key=lambda path: local(path).stat().st_size)
     path = {
         "data file": largest,
         "cut data file": largest,
         "delete file": min(deletes, default=None),
-        "manifest": manifests[ManifestContent.DATA, table.snapshots()[0].snapshot_id],
-        "delete manifest": manifests.get((ManifestContent.DELETES, snapshot.snapshot_id)),
+        "manifest": manifests[ManifestContent.DATA],
+        "delete manifest": manifests.get(ManifestContent.DELETES),
         "manifest list": snapshot.manifest_list,
     }[what]
     local(path).write_bytes(b"PAR1") if what == "cut data file" else local(path).unlink()
@@ -45,7 +45,7 @@ def test_a_reload_mends_the_table_and_tells_of_kept_values_that_are_lost(world, 
     after, told = world.target.rows("t", "id", "old"), events(world, "files_lost")
     if what.startswith("delete"):
         assert (after, told) == (before, [])
-    elif what == "manifest list":
+    elif what.startswith("manifest"):
         assert after == before
         assert "kept columns old were taken from an earlier snapshot" in told[0].message
     else:

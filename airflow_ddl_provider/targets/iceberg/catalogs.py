@@ -21,6 +21,7 @@ from airflow_ddl_provider.drivers import Endpoint, generic
 from airflow_ddl_provider.model.errors import SetupError, TableError
 from airflow_ddl_provider.model.layout import Stamp, TableIdentifier, TableLayout
 from airflow_ddl_provider.targets.iceberg import schemas, stamps
+from airflow_ddl_provider.targets.iceberg.metadata_cache import cache_of
 from airflow_ddl_provider.targets.iceberg.properties import DEFAULTS
 from airflow_ddl_provider.targets.iceberg.s3 import S3FileIO
 from airflow_ddl_provider.targets.iceberg.stamps import OWN_FOLDER, PLACEHOLDER
@@ -46,6 +47,7 @@ class Tables:
 
     def __init__(self, endpoint: Endpoint, read_only: bool) -> None:
         self.catalog = _connect(endpoint, read_only)
+        self.cache = cache_of(self.catalog)
         self.is_glue = is_glue(endpoint)
         self._glue_client: Any = getattr(self.catalog, "glue", None)
         self._engine: sa.Engine | None = getattr(self.catalog, "engine", None)
@@ -65,7 +67,10 @@ class Tables:
             return layout
         return replace(layout, columns=tuple(replace(s, comment=_one_short_line(s.comment)) for s in layout.columns))
 
-    def load(self, identifier: TableIdentifier) -> Table | None:
+    def load(self, identifier: TableIdentifier, cached: bool = False) -> Table | None:
+        """Returns the table as it is now. With `cached`, the loss of a metadata file that was read goes unnoticed."""
+        if not cached:
+            self.cache.forget(self.catalog_name(identifier))
         try:
             return self.catalog.load_table(self.catalog_name(identifier))
         except (errors.NoSuchIcebergTableError, errors.NoSuchPropertyException):
@@ -81,9 +86,9 @@ class Tables:
                 "Restore that file. Or drop the table from the catalog: it is then loaded anew, without kept columns.",
             ) from None
 
-    def find(self, identifier: TableIdentifier) -> Table | None:
+    def find(self, identifier: TableIdentifier, cached: bool = False) -> Table | None:
         """Returns the table, or None if it is missing or is only left over from an unfinished creation or rename."""
-        table = self.load(identifier)
+        table = self.load(identifier, cached)
         return None if table is None or is_placeholder(table) or self._is_half_renamed(identifier, table) else table
 
     def _is_half_renamed(self, identifier: TableIdentifier, table: Table) -> bool:

@@ -16,7 +16,7 @@ from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.partitioning import PartitionSpec
-from pyiceberg.schema import Schema, sanitize_column_names
+from pyiceberg.schema import Schema, make_compatible_name, sanitize_column_names
 from pyiceberg.table.locations import LocationProvider
 from pyiceberg.typedef import Properties, Record
 
@@ -27,11 +27,14 @@ from airflow_ddl_provider.targets.iceberg import partitions
 from airflow_ddl_provider.targets.iceberg.failures import FileLost, file_lost, file_name
 from airflow_ddl_provider.targets.iceberg.metrics import metrics
 from airflow_ddl_provider.targets.iceberg.properties import WriteOptions
+from airflow_ddl_provider.targets.iceberg.s3 import open_to_scan
 
 PARTITIONING_BYTES = 128 << 20
 """How many bytes of rows are split into partitions at a time. A file spans rounds only if its rows come together."""
 SORTING_BYTES = 64 << 20
 """How many bytes of rows are sorted at a time."""
+THREADED_BYTES = 256 << 10
+"""A smaller row group is read sooner than it is handed to other threads."""
 POSITION = "position"
 _PAGE_VERSION = "1.0"
 """Spark's Iceberg reader refuses booleans in data pages of version 2."""
@@ -95,7 +98,8 @@ class Files:
 
     def __post_init__(self) -> None:
         # Readers find columns by field id. Some fail on unusual names, so the names are sanitized as pyiceberg does.
-        self._named = sanitize_column_names(self.schema)
+        plain = all(f.name == make_compatible_name(f.name) and f.field_type.is_primitive for f in self.schema.fields)
+        self._named = self.schema if plain else sanitize_column_names(self.schema)
         self._arrow = schema_to_pyarrow(self._named)
         self._fields = {f.field_id: arrow for f, arrow in zip(self.schema.fields, self._arrow, strict=True)}
         self.options = WriteOptions.of(self.properties)
@@ -108,9 +112,10 @@ class Files:
         return self.written[-1]
 
     @contextmanager
-    def _opened(self, path: str, **options: object) -> Iterator[pq.ParquetFile]:
+    def _opened(self, path: str, scan: bool = False, **options: object) -> Iterator[pq.ParquetFile]:
+        file = self.io.new_input(path)
         try:
-            with self.io.new_input(path).open() as stream:
+            with open_to_scan(file) if scan else file.open() as stream:
                 try:
                     parquet = pq.ParquetFile(stream, **options)
                 except pa.ArrowInvalid:
@@ -141,7 +146,7 @@ class Files:
         schema = pa.schema([f.with_nullable(f.nullable or nullable) for f in fields])
         size = self.options.group_bytes
         if not self.spec.fields:
-            groups = grouped(batches, SORTING_BYTES) if self._scattered_key else grouped(_sliced(batches, size), size)
+            groups = grouped(batches, SORTING_BYTES) if self._scattered_key else grouped(sliced(batches, size), size)
             tables = (_as_table(group, columns, schema) for group in groups)
             return self._write(
                 chain.from_iterable(map(self._row_groups, tables)) if self._scattered_key else tables, Record()
@@ -156,7 +161,7 @@ class Files:
     def _row_groups(self, rows: pa.Table) -> Iterator[pa.Table]:
         """Cuts rows into row groups. They are first sorted by a scattered key, so that a look-up skips most groups."""
         if self._scattered_key is None:
-            yield from _sliced([rows], self.options.group_bytes)
+            yield from sliced([rows], self.options.group_bytes)
             return
         rows = rows.combine_chunks()
         order = pc.sort_indices(_plain(rows[self._scattered_key].chunk(0)))
@@ -244,7 +249,7 @@ class Files:
             found = [NO_POSITIONS]
             for file in part.delete_files:
                 with self._opened(file.file_path, read_dictionary=["file_path"]) as parquet:
-                    deletes = parquet.read(["file_path", "pos"])
+                    deletes = parquet.read(["file_path", "pos"], use_threads=False)
                 found += deletes["pos"].filter(pc.equal(deletes["file_path"], part.file.file_path)).chunks
             part.deleted = pa.concat_arrays(found)
         return pc.unique(pa.concat_arrays([part.deleted, *part.doomed]))
@@ -262,7 +267,7 @@ class Files:
         first = only.columns if only else target_columns
         rest = [column for column in target_columns if column not in first]
         gone = None
-        with self._opened(part.file.file_path) as parquet:
+        with self._opened(part.file.file_path, scan=only is None or self._scattered_key is None) as parquet:
             names = {
                 int(f.metadata[_FIELD_ID]): f.name for f in parquet.schema_arrow if _FIELD_ID in (f.metadata or {})
             }
@@ -301,8 +306,9 @@ class Files:
         rows: pa.Array | None = None,
     ) -> dict[str, pa.Array]:
         """Returns columns of one row group by their labels, with all its rows or with those at these indices."""
-        group = parquet.read_row_group(number, [names[c.field_id] for c in columns if c.field_id in names])
-        length = parquet.metadata.row_group(number).num_rows if rows is None else len(rows)
+        stored, wanted = parquet.metadata.row_group(number), [names[c.field_id] for c in columns if c.field_id in names]
+        group = parquet.read_row_group(number, wanted, use_threads=stored.total_byte_size > THREADED_BYTES)
+        length = stored.num_rows if rows is None else len(rows)
         found = {}
         for column in columns:
             if column.field_id not in names:
@@ -340,7 +346,7 @@ def _data_file(
     return file
 
 
-def _sliced(batches: Iterable[pa.RecordBatch | pa.Table], limit: int) -> Iterator[pa.RecordBatch | pa.Table]:
+def sliced(batches: Iterable[pa.RecordBatch | pa.Table], limit: int) -> Iterator[pa.RecordBatch | pa.Table]:
     """Yields the batches, with each that is larger than `limit` bytes cut into pieces of about that size."""
     for batch in batches:
         step = batch.num_rows * limit // max(batch.nbytes, 1) + 1

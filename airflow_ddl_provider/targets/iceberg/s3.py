@@ -2,49 +2,66 @@
 
 from __future__ import annotations
 
-import re
-import time
+import os
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 from pyarrow.fs import FileSystem, S3FileSystem
-from pyiceberg.io import S3_RETRY_STRATEGY_IMPL, InputStream, OutputStream
+from pyiceberg.io import S3_RETRY_STRATEGY_IMPL, InputFile, InputStream, OutputStream
 from pyiceberg.io.pyarrow import PyArrowFile, PyArrowFileIO
+from pyiceberg.typedef import EMPTY_DICT, Properties
+
+from airflow_ddl_provider.targets.iceberg.metadata_cache import UNIQUE_METADATA
 
 WHOLE_BYTES = 256 << 10
 """A file of up to this size is read with one request, in place of one for its footer and one for each row group."""
-REMEMBERED_SECONDS = 30
-"""How long a metadata file is remembered. A cycle loads it three times, and a later cycle must notice its loss."""
+WHOLE_SCAN_BYTES = 4 << 20
+"""The same, if most row groups are wanted. So many bytes take about as long as one more request."""
 
-_UNIQUE_METADATA = re.compile(r"/\d+-[0-9a-f-]{36}\.metadata\.json$")
-"""Such a name is used only once, so its file never changes."""
+
+def open_to_scan(file: InputFile) -> InputStream:
+    """Opens a Parquet file of which most row groups will be read."""
+    return file.open(whole_bytes=WHOLE_SCAN_BYTES) if isinstance(file, S3File) else file.open()
 
 
 class S3File(PyArrowFile):
     _written: int | None = None
-    _last_metadata: tuple[str, float, bytes] = ("", 0, b"")
-    """The location of the metadata file that any table read last, the time of that, and its content."""
 
-    def open(self, seekable: bool = True) -> InputStream:
-        location, read_at, content = S3File._last_metadata
-        if location != self.location or time.monotonic() - read_at > REMEMBERED_SECONDS:
-            stream: Any = super().open(seekable)
-            is_metadata = _UNIQUE_METADATA.search(self.location)
-            if not (is_metadata or (seekable and stream.size() <= WHOLE_BYTES)):
-                return stream
-            with stream:
-                content = stream.read()
-            if is_metadata:
-                S3File._last_metadata = self.location, time.monotonic(), content
-        reader: InputStream = pa.BufferReader(content)
-        return reader
+    def __init__(self, file: PyArrowFile, opened: dict[str, Any]) -> None:
+        super().__init__(file.location, file._path, file._filesystem, file._buffer_size)
+        self._opened = opened
+
+    def exists(self) -> bool:
+        """Finds out by opening the file, which is the same request, and keeps the stream for the next `open`."""
+        self._opened.clear()
+        with suppress(FileNotFoundError):
+            self._opened[self.location] = super().open()
+            return True
+        return False
+
+    def open(self, seekable: bool = True, whole_bytes: int = WHOLE_BYTES) -> InputStream:
+        stream: Any = self._opened.pop(self.location, None)
+        if stream is not None and stream.size() <= whole_bytes:
+            # If the file has gone since, opening it again raises the usual error.
+            with suppress(OSError):
+                return _in_memory(stream)
+        stream = super().open(seekable)
+        return _in_memory(stream) if seekable and stream.size() <= whole_bytes else stream
 
     def create(self, overwrite: bool = False) -> OutputStream:
-        stream = super().create(overwrite or bool(_UNIQUE_METADATA.search(self.location)))
+        stream = super().create(overwrite or bool(UNIQUE_METADATA.search(self.location)))
         return _Measured(self, stream)
 
     def __len__(self) -> int:
         return super().__len__() if self._written is None else self._written
+
+
+def _in_memory(stream: Any) -> InputStream:
+    with stream:
+        reader: InputStream = pa.BufferReader(stream.read_buffer())
+    return reader
 
 
 class _Measured:
@@ -69,20 +86,33 @@ class _Measured:
         self.close()
 
 
+@lru_cache(16)
+def _store(bucket: str | None, settings: frozenset[tuple[str, str]], process: int) -> FileSystem:
+    """Returns a client that tables share. A new one would connect and look for credentials again."""
+    properties = dict(settings)
+    store = PyArrowFileIO(properties)._initialize_s3_fs(bucket)
+    if S3_RETRY_STRATEGY_IMPL in properties:
+        # That is the one setting which a copy would lose.
+        return store
+    # A delayed open writes a small file with one request, in place of the three of a multipart upload.
+    rebuild, (options,) = store.__reduce__()
+    return rebuild(options | {"allow_delayed_open": True}) if "allow_delayed_open" in options else store
+
+
 class S3FileIO(PyArrowFileIO):
+    def __init__(self, properties: Properties = EMPTY_DICT) -> None:
+        super().__init__(properties)
+        self._opened: dict[str, Any] = {}
+        """The stream of the file that was last found to exist, by its location."""
+
     def _initialize_s3_fs(self, netloc: str | None) -> FileSystem:
-        store = super()._initialize_s3_fs(netloc)
-        if S3_RETRY_STRATEGY_IMPL in self.properties:
-            # That is the one setting which a copy would lose.
-            return store
-        # A delayed open writes a small file with one request, in place of the three of a multipart upload.
-        rebuild, (settings,) = store.__reduce__()
-        return rebuild(settings | {"allow_delayed_open": True}) if "allow_delayed_open" in settings else store
+        settings = {name: value for name, value in self.properties.items() if name.startswith(("s3.", "client."))}
+        return _store(netloc, frozenset(settings.items()), os.getpid())
 
     def new_input(self, location: str) -> PyArrowFile:
         file = super().new_input(location)
         in_s3 = isinstance(file._filesystem, S3FileSystem)
-        return S3File(location, file._path, file._filesystem, file._buffer_size) if in_s3 else file
+        return S3File(file, self._opened) if in_s3 else file
 
     def new_output(self, location: str) -> PyArrowFile:
         return super().new_output(location) if location.endswith(".parquet") else self.new_input(location)

@@ -20,7 +20,7 @@ class Salvage:
     lost: list[str]
     """The missing files that held or listed rows."""
     earlier: bool
-    """Whether the parts come from an earlier snapshot, because the current one's manifest list is lost."""
+    """Whether the parts come from an earlier snapshot, because all that listed the current one's rows is lost."""
 
     def warning(self, layout: TableLayout) -> str | None:
         """Returns what went with the lost files that no reload can bring back, in words."""
@@ -41,7 +41,7 @@ def salvage(table: Table, files: Files, contents: Contents) -> Salvage:
     parts, lost = contents.parts(), list(contents.lost_rows)
     earlier = False
     for snapshot in list(ancestors_of(contents.snapshot, table.metadata))[1:]:
-        if contents.snapshot and contents.snapshot.manifest_list not in contents.lost_rows:
+        if parts or not contents.lost_rows:
             break
         contents = Contents(table.io, snapshot, tolerant=True)
         parts, earlier = contents.parts(), True

@@ -1,8 +1,4 @@
-"""Reads and writes snapshots.
-
-pyiceberg writes no delete files, so this module writes the manifests itself. It uses classes of pyiceberg that are
-not a stable API, and no other module does.
-"""
+"""Reads and writes snapshots. pyiceberg writes no delete files, so this module puts the manifests together itself."""
 
 from __future__ import annotations
 
@@ -21,8 +17,6 @@ from pyiceberg.manifest import (
     ManifestEntry,
     ManifestEntryStatus,
     ManifestFile,
-    ManifestWriterV2,
-    write_manifest_list,
 )
 from pyiceberg.table.delete_file_index import DeleteFileIndex
 from pyiceberg.table.metadata import TableMetadata
@@ -31,24 +25,13 @@ from pyiceberg.table.snapshots import Operation, Snapshot, SnapshotSummaryCollec
 from airflow_ddl_provider.model.errors import ReloadNeeded, TableError
 from airflow_ddl_provider.targets.iceberg.failures import file_lost
 from airflow_ddl_provider.targets.iceberg.files import Files, Part
+from airflow_ddl_provider.targets.iceberg.manifests import read_entries, read_list, write_list, write_manifest
 from airflow_ddl_provider.targets.iceberg.partitions import is_bound
 
 MAX_MANIFESTS = 12
 """Above this number, a commit that adds or removes files merges the manifests into one of each kind."""
 SHORT_MANIFEST_FILES = 32
-MAX_SHORT_MANIFESTS = 3
-"""Manifests of few files are merged sooner. Each costs every reader and every cycle a request."""
-
-
-class _DeleteManifestWriter(ManifestWriterV2):
-    """Writes a manifest of delete files. If a data manifest listed them, other engines would read wrong rows."""
-
-    def content(self) -> ManifestContent:
-        return ManifestContent.DELETES
-
-    @property
-    def _meta(self) -> dict[str, str]:
-        return super()._meta | {"content": "deletes"}
+"""A manifest of so few files is merged into the next of its kind. Each costs every reader and every cycle a request."""
 
 
 class Contents:
@@ -65,7 +48,7 @@ class Contents:
         self._entries: dict[str, list[ManifestEntry]] = {}
         if snapshot:
             with self._reading(snapshot.manifest_list, lists_rows=True):
-                self.manifests = snapshot.manifests(io)
+                self.manifests = read_list(io, snapshot.manifest_list)
 
     @contextmanager
     def _reading(self, path: str, lists_rows: bool) -> Iterator[None]:
@@ -81,7 +64,7 @@ class Contents:
         if (path := manifest.manifest_path) not in self._entries:
             entries = []
             with self._reading(path, lists_rows=manifest.content == ManifestContent.DATA):
-                entries = manifest.fetch_manifest_entry(self._io)
+                entries = read_entries(self._io, manifest)
             self._entries[path] = entries
         return self._entries[path]
 
@@ -134,16 +117,16 @@ def write_snapshot(
         # All rows are being replaced. Start from an empty table, because the lost files cannot be listed as removed.
         contents, delta, operation = Contents(files.io, None), Delta(delta.added), Operation.OVERWRITE
     gone = {file.file_path for file in delta.removed}
-    merged = _to_merge(contents.manifests) if delta.added or gone else set()
+    merged = _to_merge(contents.manifests, delta)
     if delta.traceless:
         merged = {manifest.manifest_path for manifest in contents.manifests}
     manifests: list[ManifestFile] = []
-    groups: dict[tuple[bool, int], list[ManifestEntry]] = defaultdict(list)
+    groups: dict[tuple[ManifestContent, int], list[ManifestEntry]] = defaultdict(list)
 
     def entry(file: DataFile, status: ManifestEntryStatus, old: ManifestEntry | None) -> None:
         if delta.traceless and status == ManifestEntryStatus.DELETED:
             return
-        groups[file.content == DataFileContent.DATA, file.spec_id].append(
+        groups[_kind(file)].append(
             ManifestEntry.from_args(
                 status=status,
                 snapshot_id=old.snapshot_id if old and status == ManifestEntryStatus.EXISTING else snapshot_id,
@@ -167,26 +150,21 @@ def write_snapshot(
             manifests.append(manifest)
     for file in delta.added:
         entry(file, ManifestEntryStatus.ADDED, None)
-    for (is_data, spec_id), entries in groups.items():
+    for (content, spec_id), entries in groups.items():
         if (
             files.options.copy_on_write
-            and not is_data
+            and content == ManifestContent.DELETES
             and all(e.status == ManifestEntryStatus.DELETED for e in entries)
         ):
             # A reader that knows no delete files may refuse even a manifest that says they are gone.
             continue
         output = files.io.new_output(_metadata_path(files, f"{files.prefix}{uuid.uuid4().hex}-m0.avro"))
-        writing = ManifestWriterV2 if is_data else _DeleteManifestWriter
-        with writing(metadata.specs()[spec_id], files.schema, output, snapshot_id, "deflate") as writer:
-            for item in entries:
-                writer.add_entry(item)
-        manifests.insert(0, writer.to_manifest_file())
+        manifests.insert(
+            0, write_manifest(output, content, metadata.specs()[spec_id], files.schema, snapshot_id, entries)
+        )
     sequence_number, parent_id = metadata.next_sequence_number(), parent.snapshot_id if parent else None
     path = _metadata_path(files, f"snap-{snapshot_id}-0-{files.prefix}{uuid.uuid4().hex}.avro")
-    with write_manifest_list(
-        2, files.io.new_output(path), snapshot_id, parent_id, sequence_number, "deflate"
-    ) as listing:
-        listing.add_manifests(manifests)
+    write_list(files.io.new_output(path), snapshot_id, parent_id, sequence_number, manifests)
     return Snapshot(
         snapshot_id=snapshot_id,
         parent_snapshot_id=parent_id,
@@ -197,13 +175,22 @@ def write_snapshot(
     )
 
 
-def _to_merge(manifests: Sequence[ManifestFile]) -> set[str]:
-    """Returns the paths of the manifests that have become too many."""
-    if len(manifests) <= MAX_MANIFESTS:
+def _kind(file: DataFile) -> tuple[ManifestContent, int]:
+    """Returns what the files of one manifest have in common."""
+    return ManifestContent.DATA if file.content == DataFileContent.DATA else ManifestContent.DELETES, file.spec_id
+
+
+def _to_merge(manifests: Sequence[ManifestFile], delta: Delta) -> set[str]:
+    """Returns the paths of the manifests whose entries go into those that the commit writes."""
+    written = set(map(_kind, (*delta.added, *delta.removed)))
+    if not written or len(manifests) <= MAX_MANIFESTS:
         manifests = [
-            m for m in manifests if (m.added_files_count or 0) + (m.existing_files_count or 0) <= SHORT_MANIFEST_FILES
+            m
+            for m in manifests
+            if (m.content, m.partition_spec_id) in written
+            and (m.added_files_count or 0) + (m.existing_files_count or 0) <= SHORT_MANIFEST_FILES
         ]
-    return {manifest.manifest_path for manifest in manifests} if len(manifests) > MAX_SHORT_MANIFESTS else set()
+    return {manifest.manifest_path for manifest in manifests}
 
 
 def _without_bounds(file: DataFile) -> DataFile:

@@ -59,6 +59,7 @@ class IcebergTarget(Target):
 
     def close(self) -> None:
         if tables := self.__dict__.pop("tables", None):
+            tables.cache.clear()
             tables.catalog.close()
 
     def normalize_identifier(self, name: str) -> str:
@@ -219,6 +220,7 @@ class IcebergTarget(Target):
             _require_unchanged(layout.identifier, table)
             raise
         commit.send()
+        self.tables.cache.forget(table.name())
         if handle and (unused := set(loads.staged_paths(write.staged)) - {file.file_path for file in delta.added}):
             # The commit stands, whatever becomes of these files.
             with suppress(Problem), self._errors(layout.identifier):
@@ -226,7 +228,7 @@ class IcebergTarget(Target):
         return written
 
     def _fenced(self, found: InspectedTable) -> Table:
-        table = self.tables.find(found.layout.identifier)
+        table = self.tables.find(found.layout.identifier, cached=True)
         # A file that has been lost since `found` fails the commit, which reads it.
         if table is None or stamps.found_at(found.layout.identifier, table, bool(found.disturbed)) != found:
             raise overtaken(found.layout.identifier)
