@@ -4,14 +4,14 @@ import random
 from contextlib import ExitStack, contextmanager
 from statistics import mean
 
+from airflow_ddl_provider import TableOptions
 from benchmarks.bench import Figure
 from tests.support.iceberg import _duckdb
 from tests.support.s3 import CountingS3
 
 WIDE_ROWS = 100_000
 UUID_ROWS = 2_000_000
-CYCLES = 150
-"""Enough for the last third to delete an old metadata file each, as every cycle of a long-lived table does."""
+CYCLES = 12
 
 _ROW = "concat_ws('|', id, n, v)"
 
@@ -33,13 +33,18 @@ def wide_changes(bench):
     usual, large = (_peak_megabytes(bench, rows) for rows in (WIDE_ROWS, 10 * WIDE_ROWS))
     yield Figure("Peak memory for 1 GB of changed rows into Iceberg", usual, 600, "the limit", 1, "MB")
     yield Figure("  for 10 GB", large, usual, "1 GB", 1.25, "MB")
+    marked = _peak_megabytes(bench, WIDE_ROWS, synced_at="_synced_at", deleted_at="_deleted_at")
+    yield Figure("  for 1 GB, with sync columns and soft deletes", marked, 600, "the limit", 1, "MB")
 
 
-def _peak_megabytes(bench, rows):
+def _peak_megabytes(bench, rows, **options):
     with ExitStack() as stack:
         source = bench.source(stack)
         _create(source, "bigint", "n", "'short'", rows)
+        # The source stores the values in a fraction of the time. The worker gets the same bytes.
+        source.sql("ALTER TABLE t ALTER v SET COMPRESSION lz4")
         world = stack.enter_context(bench.world(source, "iceberg"))
+        world.subscribe(overrides={"*": TableOptions(**options)})
         world.hook.sync()
         source.sql("UPDATE t SET v = repeat(md5(n::text), 320)")
         megabytes = bench.sync(world)["megabytes"]
@@ -63,20 +68,27 @@ def _in_s3(bench, key_type, key, rows):
 
 
 def _update_five(world, s3, rows, seed):
-    """Updates five random rows, and leaves in the server's counters what the cycle has asked of it."""
+    """Updates five random rows, and resets the server's counters."""
     chosen = ", ".join(map(str, random.Random(seed).sample(range(1, rows + 1), 5)))
     world.source.sql(f"UPDATE t SET v = md5(v) WHERE n IN ({chosen})")
     s3.reset()
-    assert [change.written for change in world.hook.sync()] == [5]
 
 
 def s3_requests(bench):
     counts = []
     with _in_s3(bench, "bigint", "n", 100_000) as (world, s3):
-        for cycle in range(CYCLES):
+        # After so many cycles each deletes an old metadata file, as every cycle of a long-lived table does.
+        earlier = int(world.target.table("t").properties.get("write.metadata.previous-versions-max", 100))
+        for cycle in range(earlier):
             _update_five(world, s3, 100_000, cycle)
+            world.hook.sync()
+        for cycle in range(earlier, earlier + CYCLES):
+            _update_five(world, s3, 100_000, cycle)
+            # This runs in a new process, as an Airflow task does.
+            bench.sync(world)
             counts.append(len(s3.requests))
-    yield Figure("Requests to S3 for five changed rows", mean(counts[-CYCLES // 3 :]), 25, "the limit", 1, "requests")
+            assert "DELETE" in dict(s3.requests)
+    yield Figure("Requests to S3 for five changed rows", mean(counts), 25, "the limit", 1, "requests")
 
 
 def uuid_keys(bench):
@@ -85,6 +97,7 @@ def uuid_keys(bench):
         size = int(world.target.table("t").current_snapshot().summary["total-files-size"])
         for cycle in range(5):
             _update_five(world, s3, UUID_ROWS, cycle)
+            assert [change.written for change in world.hook.sync()] == [5]
             read.append(s3.bytes_sent)
     yield Figure("Read by five updates of random UUID keys", mean(read) / 1e6, size / 1e6, "the table", 0.05, "MB")
 

@@ -74,7 +74,9 @@ def buckets(
 def _buckets(sides: tuple[Spool, Spool]) -> Iterator[tuple[pa.RecordBatch | None, pa.RecordBatch | None]]:
     rows, size = sum(side.rows for side in sides), sum(side.bytes for side in sides)
     bounds: list[bytes] = []
-    if (pieces := min(FAN_OUT, size // BUCKET_BYTES + 1)) > 1:
+    if size >= BUCKET_BYTES:
+        # Buckets of half the limit take no longer to make, and leave room for the copies that their users make.
+        pieces = min(FAN_OUT, 2 * size // BUCKET_BYTES + 1)
         step = max(1, rows // (pieces * 200))
         sample = sorted(
             value for side in sides for batch in side for value in batch[COMPARISON_KEY][::step].to_pylist()

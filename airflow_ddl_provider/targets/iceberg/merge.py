@@ -20,7 +20,7 @@ from airflow_ddl_provider.rows.values import STRING, typed
 from airflow_ddl_provider.targets.base import Replace, Write, Written
 from airflow_ddl_provider.targets.iceberg import cleanup, lookup, sync_columns
 from airflow_ddl_provider.targets.iceberg.commits import IcebergCommit
-from airflow_ddl_provider.targets.iceberg.files import NO_POSITIONS, POSITION, Part
+from airflow_ddl_provider.targets.iceberg.files import NO_POSITIONS, POSITION, Part, sliced
 from airflow_ddl_provider.targets.iceberg.lookup import KeyFilter, key_filters, paired, same_rows
 from airflow_ddl_provider.targets.iceberg.partitions import is_bound
 from airflow_ddl_provider.targets.iceberg.salvage import salvage
@@ -279,7 +279,15 @@ class Merge:
     def _merge(self, parts: list[Part], held: Iterable[pa.RecordBatch], rows: Iterable[pa.RecordBatch]) -> None:
         """Puts `rows` in the place of the located rows `held`, by writing only what differs."""
         pairs, spilled, kept = paired(self._keyed(held), self._keyed(rows)), Spool(), list[pa.RecordBatch]()
-        add = kept.append if isinstance(pairs, list) else spilled.add
+
+        def add(batch: pa.RecordBatch) -> None:
+            if isinstance(pairs, list):
+                kept.append(batch)
+                return
+            # A whole bucket would be copied on its way to the disk, and again on its way back.
+            for piece in sliced([batch], 4 * SMALL_BYTES):
+                spilled.add(piece)
+
         for old, new in pairs:
             if old is not None and self.key:
                 new, marked = self._merge_by_key(parts, old, new)
