@@ -16,6 +16,7 @@ from benchmarks import (  # noqa: E402
     cases,
     cycle_cases,
     follow_cases,
+    keyless_cases,
     lake_cases,
     mysql_cases,
     option_cases,
@@ -28,7 +29,7 @@ CASES = (
     cases.CASES | cycle_cases.CASES | option_cases.CASES | lake_cases.CASES | source_cases.CASES | follow_cases.CASES
 )
 
-CASES |= upkeep_cases.CASES | mysql_cases.CASES
+CASES |= upkeep_cases.CASES | keyless_cases.CASES | mysql_cases.CASES
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("cases", nargs="*", help=f"default: all of {', '.join(CASES)}")

@@ -10,7 +10,7 @@ from datetime import datetime
 
 import pyarrow as pa
 
-from airflow_ddl_provider.engine import departures, key_spellings, loads, marks, restoring, stamps
+from airflow_ddl_provider.engine import appending, departures, key_spellings, loads, marks, restoring, stamps
 from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.engine.departures import Departures
 from airflow_ddl_provider.engine.planning import PlannedTable
@@ -120,6 +120,9 @@ def _read(
     filled = planned.tracked.compared and copied.initial_defaults and old and old.checksum
     # A target that cannot be read cannot say which changed keys it holds, and must not learn the others.
     blind = table.where and not context.target.readable and session.backlog[record.uid]
+    if old and optional and touched and (appended := appending.read(session, reader, old)):
+        rows, checksum = appended
+        return _commit_of(planned, replace(_with_checksum(write, old, checksum), operation=Patch(rows)), 0, reader)
     if ranges is None and (plan.reread or touched or filled or blind):
         rows = reader.whole()
         # The load of a table that follows a log goes without: its first changed row would void the checksum.

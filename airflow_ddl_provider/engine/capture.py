@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from airflow_ddl_provider.engine import deployment, failover
+from airflow_ddl_provider.engine import appending, deployment, failover
 from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.model.errors import SetupError, TransientError
@@ -110,6 +110,7 @@ def capture(context: Context, session: LedgerSession, snapshot: Snapshot, tables
     if session.header.position is not None:
         assert isinstance(snapshot, LogSnapshot)
         pairs = [(tracked.record.seen or tracked.table, tracked.table) for tracked in watched.values()]
+        snapshot.keep_inserts(appending.candidates(session, watched.values()))
         for batch in snapshot.changes(session.header.position, pairs):
             for id_, resyncs in batch.notes.items():
                 _add_each(session, watched[id_], resyncs)

@@ -92,6 +92,11 @@ class Reader:
     def whole(self, range_: Range | None = None) -> Spool:
         return self._spooled(self.snapshot.rows(self.table, self.conformer.columns, range_))
 
+    def inserted(self) -> Spool | None:
+        """Returns the rows that the log shows being inserted, if those are the table's whole change."""
+        batches = self.snapshot.inserted(self.table, self.conformer.columns)
+        return None if batches is None else self._spooled(iter(batches))
+
     def of_load(self, range_: Range) -> Spool:
         """Reads a range for staging. Rows that need no conversion and no check of ours are passed on unparsed."""
         columns = self.conformer.columns

@@ -62,6 +62,10 @@ class Checksum:
     def __str__(self) -> str:
         return json.dumps([_FORMAT, self.columns, self.rows, self.total], separators=(",", ":"))
 
+    def __add__(self, other: Checksum) -> Checksum:
+        """Returns the checksum of the rows of both, which must cover the same columns."""
+        return replace(self, rows=self.rows + other.rows, total=(self.total + other.total) & _MASK)
+
     def after(self, schema_update: SchemaUpdate) -> Checksum | None:
         """Returns the checksum after a change of schema that writes no row. None if the change alters a value."""
         unaltered = {

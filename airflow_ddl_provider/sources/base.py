@@ -169,6 +169,13 @@ class RowReader(ABC):
         """
         return None
 
+    def inserted(self, table: Table, columns: Sequence[Column]) -> Sequence[pa.RecordBatch] | None:
+        """Returns, once, the rows that `LogSnapshot.keep_inserts` asked for, exactly as `rows` would give them.
+
+        Returns None unless they are certainly the table's whole change between the last snapshot and this one.
+        """
+        return None
+
 
 class Snapshot(CatalogReader, RowReader):
     """The source's catalog and rows at one instant."""
@@ -180,6 +187,12 @@ class Snapshot(CatalogReader, RowReader):
 
 class LogSnapshot(Snapshot):
     """A snapshot of a source that has a `ChangeLog`. It also reads that log, up to the same instant."""
+
+    def keep_inserts(self, tables: Mapping[str, Sequence[Column]]) -> None:
+        """Asks `changes` to keep these columns of the rows inserted into these keyless tables, by id, if it can.
+
+        It still reports the tables as touched.
+        """
 
     @abstractmethod
     def changes(self, position: LogPosition, watched: Sequence[tuple[Table, Table]]) -> Iterator[ChangeBatch]:

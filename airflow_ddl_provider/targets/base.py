@@ -38,7 +38,7 @@ class Patch:
     """Changes some rows, by their keys. The others stay as they are."""
 
     rows: Spool = field(default_factory=Spool)
-    """Rows to insert, or to write over those of the same key."""
+    """Rows to insert, or to write over those of the same key. A table with no key gets them all as further rows."""
     deleted: Spool = field(default_factory=Spool)
     """Keys to delete, none of which is in `rows`."""
     present: Spool | None = None

@@ -43,12 +43,18 @@ class History:
         key = self.chance.choice([", PRIMARY KEY (id)"] * 3 + [", PRIMARY KEY (a, id)", ""])
         return f"CREATE TABLE {self._new_table()} (id int, a {self.chance.choice(self.types)}, b text{key})"
 
+    def _insert(self, table, columns):
+        rows = ", ".join(f"({', '.join(repr(str(self._number())) for _ in columns)})" for _ in range(4))
+        return f"INSERT INTO {table} VALUES {rows} ON CONFLICT DO NOTHING"
+
+    def insert(self, table):
+        return self._insert(quote(table.partition(".")[2]), self.source.describe(table))
+
     def dml(self):
         table, columns = self._pick()
         column, n = self.chance.choice(columns), self._number()
         where = f"WHERE CAST({self.chance.choice(columns)} AS text) LIKE '%{n % 10}%'"
-        rows = ", ".join(f"({', '.join(repr(str(self._number())) for _ in columns)})" for _ in range(4))
-        insert = f"INSERT INTO {table} VALUES {rows} ON CONFLICT DO NOTHING"
+        insert = self._insert(table, columns)
         value = self.chance.choice([f"'{n}'", f"'{n + 100}'", "NULL"])
         return self.chance.choice(
             [insert, insert, f"UPDATE {table} SET {column} = {value} {where}", f"DELETE FROM {table} {where}"]

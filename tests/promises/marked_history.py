@@ -1,4 +1,4 @@
-"""A random history of two tables, whose every value says whether it may be copied: `open-7`, or `hush-hashed-7`."""
+"""A random history of some tables, whose every value says whether it may be copied: `open-7`, or `hush-hashed-7`."""
 
 import random
 from dataclasses import dataclass, field
@@ -30,6 +30,10 @@ class MarkedHistory:
             columns = ", ".join(f'"{name}" text' for name in table.columns)
             self._run(f"CREATE TABLE {table.name} (login varchar(40) PRIMARY KEY, tenant text, {columns})")
             self._insert(table, 80)
+        #: It has no key, and is only ever inserted into.
+        self.events = MarkedTable("events", columns={self._name(kind): kind for kind in _NAMES if kind != "waiting"})
+        columns = ", ".join(f'"{name}" text' for name in self.events.columns)
+        self._run(f"CREATE TABLE events (tenant text, login text, {columns})")
 
     def _run(self, statement):
         self.done.append(statement[:120])
@@ -55,6 +59,9 @@ class MarkedHistory:
         self._run(f"INSERT INTO {table.name} ({names}) VALUES {values}")
 
     def write(self):
+        columns = ["key", *self.events.columns.values()]
+        ours, theirs = (", ".join(map(self._value, kinds)) for kinds in (columns, ["filtered"] * len(columns)))
+        self._run(f"INSERT INTO events VALUES ('ours', {ours}), ('{OUTSIDER}', {theirs})")
         for table in self.tables:
             self._insert(table, 3)
             gone, *changed = self.random.sample(table.rows, 4)

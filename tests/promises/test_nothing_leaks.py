@@ -16,6 +16,7 @@ from tests.promises.workers import Worker
 from tests.support import leaks
 from tests.support.contract import quote
 from tests.support.hashes import hashed, use_key
+from tests.support.keyless import Reads
 
 SEEDS = range(int(os.environ.get("SOAK") or 1))
 HASH_KEY = "hush-pepper"
@@ -97,6 +98,7 @@ def test_no_byte_holds_what_is_excluded_hashed_filtered_or_waiting(world, add, s
     history = MarkedHistory(world.source, f"{add}{seed}", has_ids, waiting=add == "review")
     protected = {"excluded": ["*password*"], "hashed": ["*email*", "log?n"]}
     use_key(monkeypatch, HASH_KEY)
+    reads = Reads(monkeypatch)
     world.configure(range_megabytes=0.012)
     caplog.set_level(logging.DEBUG, "airflow_ddl_provider")
 
@@ -107,7 +109,8 @@ def test_no_byte_holds_what_is_excluded_hashed_filtered_or_waiting(world, add, s
             where=f"tenant <> '{OUTSIDER}'",
             deleted_at="_gone_at",
         )
-        world.subscribe(hash_key_conn_id="pepper", policy=Policy(add=add), overrides={"*": options})
+        overrides = {"*": options, world.source.qualify("events"): TableOptions(deleted_at=False)}
+        world.subscribe(hash_key_conn_id="pepper", policy=Policy(add=add), overrides=overrides)
 
     def search(settled=False):
         shown = str([world.hook.status(), world.hook.events(), world.hook.plan(), caplog.text]).encode()
@@ -157,7 +160,8 @@ def test_no_byte_holds_what_is_excluded_hashed_filtered_or_waiting(world, add, s
         settle()
         search(settled=True)
 
-    assert [item.ok for item in world.hook.verify()] == [True, True]
+    assert [item.ok for item in world.hook.verify()] == [True] * 3
+    assert "events" in reads.appended or not has_ids
     for table in history.tables:
         keys = world.source.sql(f"SELECT {table.key} FROM {table.name} WHERE {table.tenant} = 'ours'")
         live = [key for key, gone in world.target.rows(table.name, table.key, "_gone_at") if gone is None]

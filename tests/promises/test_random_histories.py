@@ -16,13 +16,14 @@ import psycopg
 import pytest
 from hypothesis import HealthCheck, Phase, note, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from airflow_ddl_provider import Policy, TableOptions
 from tests.promises import workers
 from tests.promises.histories import HISTORIES, quote
 from tests.support.files import PostgresFiles, SqliteFiles
 from tests.support.ibm.stand_ins import CapturedSource, StandInTarget
+from tests.support.keyless import Reads
 from tests.support.registry import SOURCES, TARGETS, USUAL_TARGETS
 from tests.support.world import World
 
@@ -90,7 +91,11 @@ class Machine(RuleBasedStateMachine):
         self.world.configure(range_megabytes=self.chance.choice([128, 0.004]))
         self.world.sql("CREATE TABLE steady (id int PRIMARY KEY)")
         self.execute([self.history.create] * 3 + [self.history.dml] * 8)
+        if has_events := self.source_kind == "postgres" and not {"deleted_at", "deleted_flag"} & self.options.keys():
+            self.world.sql("CREATE TABLE events (id int, a text)")
         self.cycle()
+        if has_events:
+            self.insert_then_cycle()
 
     def _sync_columns(self, number):
         chosen = number % 2 if SOAK > 1 else bool(number) == ((self.source_kind, self.target_kind) in SYNC_PAIRS)
@@ -106,7 +111,8 @@ class Machine(RuleBasedStateMachine):
 
     def execute(self, makers):
         for make in makers:
-            statement, kind = make(), "DML" if make == self.history.dml else "DDL"
+            statement = make()
+            kind = "DML" if statement.startswith(("INSERT", "UPDATE", "DELETE")) else "DDL"
             try:
                 self.world.sql(statement)
             except (psycopg.Error, sqlite3.Error, MySQLdb.Error, duckdb.Error):
@@ -129,6 +135,12 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def write_then_cycle(self):
         self.write()
+        self.cycle()
+
+    @precondition(lambda self: self.source_kind == "postgres")
+    @rule()
+    def insert_then_cycle(self):
+        self.execute([partial(self.history.insert, table) for table in self.world.source.tables()])
         self.cycle()
 
     @rule()
@@ -199,7 +211,7 @@ def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, r
     for registry, unlisted in ((SOURCES, UNLISTED_SOURCES), (TARGETS, UNLISTED_TARGETS)):
         for kind, database in unlisted.items():
             monkeypatch.setitem(registry, kind, database)
-    tally, folders = Counter(), count()
+    tally, folders, reads = Counter(), count(), Reads(monkeypatch)
 
     @seed(f"{source_kind} {target_kind} {SOAK}")
     def machine():
@@ -221,5 +233,6 @@ def test_every_history_ends_right(tmp_path, servers, source_kind, target_kind, r
         record_property("pair", f"{source_kind} into {target_kind}")
         record_property("tally", dict(tally))
     assert tally["cycles"] and (tally["with sync"] or source_kind not in KEYED_SOURCES)
+    assert reads.appended or source_kind != "postgres"
     for kind in ("DML", "DDL"):
         assert tally[kind] > tally[f"refused {kind}"], f"the source refused too many statements: {tally}"

@@ -1,7 +1,7 @@
-"""Extracts keys from `test_decoding` entries.
+"""Extracts keys, and the new rows of keyless tables, from `test_decoding` entries.
 
-An entry holds a whole row, perhaps of a table that we may not even SELECT. Nothing of one but its key may leave this
-module, not even in an exception. Names and values can hold any character, so entries are tokenised from their start.
+An entry holds a whole row, perhaps of a table that we may not even SELECT, so no exception may quote one. Names and
+values can hold any character, so entries are tokenised from their start.
 """
 
 from __future__ import annotations
@@ -61,6 +61,15 @@ def keys(entry: bytes, start: re.Match[bytes], columns: Sequence[bytes]) -> list
             return None
         images.append({name: first[name] if value == _UNCHANGED else value for name, value in second.items()})
     return [tuple([_text(image[name]) for name in columns]) for image in images]
+
+
+def inserted(entry: bytes, start: re.Match[bytes]) -> dict[bytes, bytes | None] | None:
+    """Returns an INSERT's texts by column name, or None for any other entry and for one that lacks a value."""
+    row, at = dict[bytes, bytes | None](), start.end()
+    while start[3] == b"INSERT" and (field := _FIELD.match(entry, at)) and field[2] != _UNCHANGED:
+        at = field.end()
+        row[unquoted(field[1])] = None if field[2] == b"null" else _text(field[2])
+    return row if row and at == len(entry) else None
 
 
 def names(entry: bytes, start: re.Match[bytes]) -> tuple[list[bytes] | None, list[bytes] | None]:

@@ -1,4 +1,4 @@
-"""Extracts keys from `pgoutput` messages of protocol version 1. No other value of a row leaves this module."""
+"""Extracts keys, and the new rows of keyless tables, from `pgoutput` messages of protocol version 1."""
 
 from __future__ import annotations
 
@@ -48,6 +48,17 @@ def keys(message: bytes, positions: Sequence[int]) -> list[Key] | None:
         return None
     found = [tuple(value for value in image if isinstance(value, bytes)) for image in images]
     return found if all(len(key) == len(positions) for key in found) else None
+
+
+def inserted(message: bytes, names: Sequence[bytes]) -> dict[bytes, bytes | None] | None:
+    """Returns an INSERT's texts by column name, or None for any other message and for one that lacks a value."""
+    try:
+        values = _tuple(message, 6, None)[0] if message[0] == INSERT else []
+    except (IndexError, StructError):
+        return None
+    if not values or len(values) != len(names) or _UNCHANGED in values:
+        return None
+    return {name: value if isinstance(value, bytes) else None for name, value in zip(names, values, strict=True)}
 
 
 def _tuple(message: bytes, at: int, needed: int | None) -> tuple[list[bytes | int], int]:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from airflow_ddl_provider.drivers import literal
 from airflow_ddl_provider.drivers.postgres import Connection
+from airflow_ddl_provider.model.schema import Column
 from airflow_ddl_provider.sources.postgres import decoding, fingerprint, log, pgoutput
 from airflow_ddl_provider.sources.postgres.encoding import Encoding
 from airflow_ddl_provider.sources.postgres.fingerprint import facts_of
+from airflow_ddl_provider.sources.postgres.inserts import Inserts
 from airflow_ddl_provider.sources.postgres.log import LOST_ROWS, RECOUNT, LogReader, Mark, Watch, Watched
 from airflow_ddl_provider.sources.postgres.position import SlotPosition
 from airflow_ddl_provider.sources.postgres.renames import Renames
@@ -20,7 +23,23 @@ _MANY_ENTRIES = 1_000
 _MARKS = {b"BEGIN": Mark.BEGIN, b"COMMIT": Mark.BETWEEN, b"message: transactional: 0": Mark.BETWEEN}
 
 
-class TestDecodingReader(LogReader):
+class _PluginReader(LogReader):
+    def __init__(
+        self, slot: ReplicationSlot, snapshot: str, position: SlotPosition, watched: Watched, encoding: Encoding
+    ) -> None:
+        super().__init__(slot, snapshot, position, watched, encoding)
+        self.inserts = Inserts(encoding, position.get("horizons", []) if self.earlier else [], self.now)
+
+    def keep_inserts(self, tables: Mapping[str, Sequence[Column]]) -> None:
+        for watch in self.watches:
+            if columns := tables.get(watch.table.id):
+                self.inserts.keep(watch.before, watch.table, columns)
+
+    def begin(self, xid: int) -> None:
+        self.inserts.begin(xid)
+
+
+class TestDecodingReader(_PluginReader):
     """Reads `test_decoding`, whose entries give a table's name as it was at the time."""
 
     def __init__(
@@ -61,6 +80,7 @@ class TestDecodingReader(LogReader):
         return "" if self.loose else schema_name, table_name
 
     def begin(self, xid: int) -> None:
+        super().begin(xid)
         if self.renames.pending:
             for watch, name in self.renames.begin(xid):
                 self.by_name[name].append(watch)
@@ -113,6 +133,10 @@ class TestDecodingReader(LogReader):
             known = self._name(*map(decoding.unquoted, name))
             watches = [*watches, *self.renames.route(entry, start, known)]
         for watch in watches:
+            if kept := self.inserts.tables.get(watch.table.id):
+                # For a time after a schema is altered, entries are routed by the table's name alone.
+                is_own = tuple(map(decoding.unquoted, name)) in kept.leaves
+                self.inserts.add(watch.table.id, decoding.inserted(entry, start) if is_own else None)
             if watch.checks_names and not _has_usual_names(watch, entry, start):
                 watch.search()
                 continue
@@ -135,7 +159,7 @@ def _has_usual_names(watch: Watch, entry: bytes, start: re.Match[bytes]) -> bool
     return new is None or watch.has_usual_names(new)
 
 
-class PgoutputReader(LogReader):
+class PgoutputReader(_PluginReader):
     """Reads `pgoutput`, whose entries carry the table's OID. An earlier message names its columns."""
 
     def __init__(
@@ -147,6 +171,7 @@ class PgoutputReader(LogReader):
             for oid in facts_of(watch.table)["relations"]:
                 self.by_oid[oid].append(watch)
         self.routes: dict[int, list[tuple[Watch, list[int] | None]]] = {}
+        self.columns: dict[int, list[bytes]] = {}
 
     def data(self) -> str:
         return "CASE WHEN get_byte(data, 0) = ascii('M') THEN substr(data, 1, 2) ELSE data END"
@@ -156,6 +181,8 @@ class PgoutputReader(LogReader):
         if kind in (pgoutput.INSERT, pgoutput.UPDATE, pgoutput.DELETE):
             routes = self.routes[pgoutput.oid(entry)] if wanted else []
             for watch, positions in routes:
+                if watch.table.id in self.inserts.tables:
+                    self.inserts.add(watch.table.id, pgoutput.inserted(entry, self.columns[pgoutput.oid(entry)]))
                 if positions is None and watch.checks_names:
                     watch.search()
                 else:
@@ -166,6 +193,7 @@ class PgoutputReader(LogReader):
             return len(routes)
         if kind == pgoutput.RELATION:
             names, oid = pgoutput.column_names(entry), pgoutput.oid(entry)
+            self.columns[oid] = names
             self.routes[oid] = [(watch, _positions(watch, names)) for watch in self.by_oid.get(oid, ())]
         if kind == pgoutput.TRUNCATE and wanted:
             for watch in (watch for oid in pgoutput.truncated(entry) for watch in self.by_oid.get(oid, ())):

@@ -28,6 +28,7 @@ from airflow_ddl_provider.sources.base import (
     Size,
 )
 from airflow_ddl_provider.sources.postgres import (
+    casting,
     catalog,
     filters,
     open_transactions,
@@ -40,6 +41,7 @@ from airflow_ddl_provider.sources.postgres import (
 from airflow_ddl_provider.sources.postgres.client import PostgresClient
 from airflow_ddl_provider.sources.postgres.encoding import expected, has_escapes, is_unchecked
 from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite, facts_of
+from airflow_ddl_provider.sources.postgres.inserts import InsertedRows
 from airflow_ddl_provider.sources.postgres.masking import Masker
 from airflow_ddl_provider.sources.postgres.parallel_copy import copy_in_parallel
 from airflow_ddl_provider.sources.postgres.plugins import PgoutputReader, TestDecodingReader
@@ -77,6 +79,8 @@ class PostgresSnapshot(LogSnapshot):
         self.since: int | None = None
         """The oldest transaction that may have ended after the last cycle's snapshot."""
         self._described: dict[str, catalog.Description] = {}
+        self._keyless: Mapping[str, Sequence[Column]] = {}
+        self._inserted: dict[str, InsertedRows] = {}
         connection.execute(_BEGIN)
         [(self.visible,)] = connection.execute("SELECT pg_current_snapshot()::text")
         # Part of every table's id, because an OID means nothing in another database.
@@ -110,6 +114,15 @@ class PostgresSnapshot(LogSnapshot):
         # A range of a load goes on. The cycle that would publish it judges the rewrite, and may start it again.
         return rewrites.with_verdicts(before, now, dict.fromkeys(rewrites.new_files(before, now), Rewrite.KEPT))
 
+    def keep_inserts(self, tables: Mapping[str, Sequence[Column]]) -> None:
+        self._keyless = tables
+
+    def inserted(self, table: Table, columns: Sequence[Column]) -> Sequence[pa.RecordBatch] | None:
+        if not (rows := self._inserted.pop(table.id, None)) or not rows.counts:
+            return None
+        with self._reading(table, columns):
+            return casting.selected(self.connection, table, rows, columns, is_utf8=bool(self.publication))
+
     def changes(self, position: SlotPosition, watched: Sequence[tuple[Table, Table]]) -> Iterator[ChangeBatch]:
         with self.client.errors():
             kind = PgoutputReader if self.publication else TestDecodingReader
@@ -117,7 +130,9 @@ class PostgresSnapshot(LogSnapshot):
             require_timeline(position, self.connection, slot.connection)
             reader = kind(slot, self.visible, position, watched, self.connection)
             self.horizons = reader.horizons
+            reader.keep_inserts(self._keyless)
             yield from reader.batches()
+            self._inserted = reader.inserts.tables
 
     @contextmanager
     def _reading(self, table: Table, columns: Sequence[Column] = (), by_key: bool = False) -> Iterator[None]:

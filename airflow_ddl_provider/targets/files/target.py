@@ -198,7 +198,7 @@ class ScriptTarget(Target):
                 yield from self._delete_absent(layout, patch.present)
             for keys in self._values(chain(patch.deleted, patch.rows if empty else ()), key):
                 yield f"DELETE FROM {table} WHERE ({names(key)}) IN {self.key_list(keys)}"
-            yield from self._insert(write, patch.rows, upsert=not empty)
+            yield from self._insert(write, patch.rows, upsert=bool(key) and not empty)
         if write.touch_all:
             yield from (f"UPDATE {table} SET {quote(column.name)} = {time}" for column, time in self._synced_at(write))
 

@@ -155,6 +155,11 @@ class Merger(ABC, Generic[Rows]):
         values = {column: text for column, text in self.fresh.items() if text}
         self.copy_in([*self.layout.replicated, *values], self.extended(rows, values) if values else rows)
 
+    def append(self, rows: Spool) -> Written:
+        """Adds rows to a table with no key."""
+        self.insert(rows)
+        return Written(rows.rows)
+
     def incoming(self, patch: Patch) -> Incoming[Rows]:
         return Incoming(
             self.bring("rows", self.layout.replicated, patch.rows) if patch.rows.rows else None,
@@ -205,8 +210,10 @@ class Merger(ABC, Generic[Rows]):
         removed = self.remove(self.bring("removed", self.key, write.removed), soft=False) if write.removed.rows else 0
         if incoming:
             written = self.merge(incoming, self.layout.soft_deletes)
+        elif isinstance(write.operation, Replace):
+            written = self.match(write.operation)
         else:
-            written = self.match(write.operation) if isinstance(write.operation, Replace) else Written()
+            written = self.append(write.patch.rows) if write.patch.rows.rows else Written()
         if write.touch_all:
             self.touch_all()
         return replace(written, deleted=written.deleted + removed)

@@ -157,6 +157,13 @@ class RowMerger(Merger[Spool]):
             self._require_kept(self.read(columns), operation.rows, columns)
         return Written(missing.rows, surplus.rows)
 
+    def append(self, rows: Spool) -> Written:
+        columns = self.layout.replicated
+        earlier = Spool(self.read(columns))
+        written = super().append(rows)
+        self._require_kept(unmatched_rows(self.read(columns), earlier, columns)[0], rows, columns)
+        return written
+
     def _remove_by_values(self, surplus: Spool) -> None:
         """Deletes rows by their values, and puts back the equal ones that went along, with all their columns."""
         every, replicated = self.stored_columns(), self.layout.replicated
