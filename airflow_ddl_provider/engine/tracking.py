@@ -180,6 +180,8 @@ class Tracker:
             own = (suspect_columns(each, table, before, bindings, renames, copied) for each in self.views)
             suspects = [theirs + ours for theirs, ours in zip(suspects, own, strict=True)]
         bindings = trace(self.subscription, table, before, bindings, renames)
+        if self.context.source.has_ids and before and before.id != table.id and table.id in self.origins:
+            bindings = identity.with_own_pins(self.subscription, table, bindings, self.origins[table.id][1])
         if record.stamp:
             bindings = with_kept(self.subscription, bindings, record.stamp.layout)
         excluded, protected = suspects

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import OptionBindings
-from airflow_ddl_provider.model.options import suggestion
+from airflow_ddl_provider.model.options import options_of, suggestion
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Subscription, is_wildcard, matching
 
@@ -39,6 +39,17 @@ def _with_patterns(namesake: tuple[Table, OptionBindings], seen: Table, own: Opt
     first, *later = dict.fromkeys([*own.entries, *theirs.entries])
     bindings = replace(theirs, options=first, later=tuple(later), pinned=pinned)
     return replace(replaced, columns=tuple(by_name.values())), bindings
+
+
+def with_own_pins(
+    subscription: Subscription, table: Table, bindings: OptionBindings, own: OptionBindings
+) -> OptionBindings:
+    """Keeps a table's protected columns protected by their ids, if it took another's name while they were renamed."""
+    pinned, present = dict(bindings.pinned), {column.id for column in table.columns}
+    for name in options_of(subscription, table.full_name, bindings).protected:
+        if ids := [id_ for id_ in own.pinned.get(name, ()) if id_ in present]:
+            pinned[name] = tuple(dict.fromkeys([*pinned.get(name, ()), *ids]))
+    return replace(bindings, pinned=pinned)
 
 
 def with_protections(subscription: Subscription, table: Table, own: Origin, namesake: Origin) -> Origin:

@@ -203,3 +203,25 @@ def test_each_limit_is_refused_with_its_figure(world, monkeypatch):
     monkeypatch.setattr(limits, "MAX_TABLES", 2)
     with pytest.raises(SetupError, match="3 tables, and the limit is 2"):
         world.sync()
+
+
+@pytest.mark.parametrize("target_kind", ["sqlite"])
+def test_a_protected_column_that_is_renamed_while_its_table_takes_anothers_name(world, monkeypatch):
+    use_key(monkeypatch, HASH_KEY)
+    world.sql("""
+        CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1); CREATE TABLE b (id int PRIMARY KEY);
+        ALTER TABLE a ADD email text DEFAULT 'hush-hashed', ADD password text DEFAULT 'hush-excluded'
+    """)
+    options = TableOptions(hash_columns=["*email*"], exclude_columns=["*password*"], synced_at="_at")
+    world.subscribe(hash_key_conn_id="pepper", overrides={"*": options})
+    world.hook.sync()
+    world.source.sql("""
+        ALTER TABLE a RENAME email TO x; ALTER TABLE a RENAME password TO y;
+        ALTER TABLE a RENAME TO parked; ALTER TABLE b RENAME TO a; ALTER TABLE parked RENAME TO b
+    """)
+    world.hook.sync()
+    if waiting := [table for table, state in world.states().items() if state == "awaiting_approval"]:
+        world.hook.approve(waiting)
+        world.hook.sync()
+    assert world.target.rows("b", "x") == [(hashed("hush-hashed", HASH_KEY),)]
+    assert not leaks.marked(leaks.stored_by(world.ledger) | leaks.stored_by(world.target))
