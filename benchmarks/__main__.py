@@ -25,11 +25,18 @@ from benchmarks import (  # noqa: E402
 )
 from benchmarks.bench import Bench  # noqa: E402
 
-CASES = (
-    cases.CASES | cycle_cases.CASES | option_cases.CASES | lake_cases.CASES | source_cases.CASES | follow_cases.CASES
+MODULES = (
+    cases,
+    mysql_cases,
+    cycle_cases,
+    keyless_cases,
+    option_cases,
+    follow_cases,
+    source_cases,
+    lake_cases,
+    upkeep_cases,
 )
-
-CASES |= upkeep_cases.CASES | keyless_cases.CASES | mysql_cases.CASES
+CASES = {name: case for module in MODULES for name, case in module.CASES.items()}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("cases", nargs="*", help=f"default: all of {', '.join(CASES)}")

@@ -246,13 +246,14 @@ class _Rehearsal:
         if plan.schema_update and plan.schema_update.after.soft_deletes and loses_values(plan.schema_update):
             yield "If the change cannot carry the values of its deleted rows, they are kept in a column or a copy."
         defaults = plan.schema_update.initial_defaults if plan.schema_update else {}
-        for copy in plan.schema_update.after.replicated if plan.schema_update else ():
-            if copy.hashed and defaults.get(copy.id) is not None:
-                yield f"The default of column {copy.name} gets another hash under production's key."
-            column = now.column(copy.source or "")
-            fresh = column.id not in was or was[column.id].type != column.type
-            holds_all = copy.type.kind in (TEXT.kind, BYTES.kind) and not copy.type.size
-            natural = copy.type == self.target.map_type(column.type, column.id in now.key)
-            bounded = column.type.kind == copy.type.kind == Kind.DECIMAL and copy.type.size and not column.type.size
-            if fresh and not (holds_all or copy.hashed) and (bounded or not natural):
-                yield f"The type {copy.type} of column {copy.name} may not hold every value that production has."
+        if plan.schema_update:
+            for copy in plan.schema_update.after.replicated:
+                if copy.hashed and defaults.get(copy.id) is not None:
+                    yield f"The default of column {copy.name} gets another hash under production's key."
+                column = now.column(copy.source or "")
+                fresh = column.id not in was or was[column.id].type != column.type
+                holds_all = copy.type.kind in (TEXT.kind, BYTES.kind) and not copy.type.size
+                natural = copy.type == self.target.map_type(column.type, column.id in now.key)
+                bounded = column.type.kind == copy.type.kind == Kind.DECIMAL and copy.type.size and not column.type.size
+                if fresh and not (holds_all or copy.hashed) and (bounded or not natural):
+                    yield f"The type {copy.type} of column {copy.name} may not hold every value that production has."

@@ -21,8 +21,9 @@ def parse(texts: pa.Array, delimiter: str = ",") -> pa.Array:
     filled = pc.and_(valid, pc.greater(pc.binary_length(texts), 2)).fill_null(False)
     bodies = _inner(pc.if_else(filled, texts, _NULL))
     escaped = pc.match_substring(bodies, "\\").true_count
-    for escape, stand_in, _ in _ESCAPES if escaped else ():
-        bodies = pc.replace_substring(bodies, escape, stand_in)
+    if escaped:
+        for escape, stand_in, _ in _ESCAPES:
+            bodies = pc.replace_substring(bodies, escape, stand_in)
     pieces = pc.split_pattern(bodies, delimiter)
     elements, offsets = pieces.flatten(), _offsets(pieces)
     if (quoted := pc.starts_with(elements, '"')).true_count:
@@ -32,8 +33,9 @@ def parse(texts: pa.Array, delimiter: str = ",") -> pa.Array:
         elements = pc.if_else(nulls, _NULL, elements)
     if quoted.true_count:
         elements = pc.ascii_trim(elements, '"')
-    for _, stand_in, letter in _ESCAPES if escaped else ():
-        elements = pc.replace_substring(elements, stand_in, letter)
+    if escaped:
+        for _, stand_in, letter in _ESCAPES:
+            elements = pc.replace_substring(elements, stand_in, letter)
     return pa.LargeListArray.from_arrays(offsets, elements, mask=pc.invert(valid))
 
 

@@ -190,9 +190,10 @@ class SqliteSnapshot(Snapshot):
         columns = ", ".join(f"t.{quote(name)}" for name in names)
         tests = ["1"]
         # A row that is left out had no say in the types. If it holds another kind of value, it was never copied.
-        for name in names if table.where and table.where.negated else ():
-            kinds = ", ".join(_STORAGE_CLASSES[kind] for kind in table.facts["classes"][name][1:] if kind != "huge")
-            tests.append(f"typeof(t.{quote(name)}) IN ({kinds})")
+        if table.where and table.where.negated:
+            for name in names:
+                kinds = ", ".join(_STORAGE_CLASSES[kind] for kind in table.facts["classes"][name][1:] if kind != "huge")
+                tests.append(f"typeof(t.{quote(name)}) IN ({kinds})")
         condition = table.restricted(" AND ".join(tests), lambda name: f"t.{quote(name)}")
         query = f"SELECT {columns} FROM {quote(SCHEMA, table.name)} t WHERE {condition}"
         return sqlite.chunks(self.connection.execute(query))

@@ -116,9 +116,10 @@ class TestDecodingReader(_PluginReader):
             keys.append(simple[2])
             return 1
         if (start := decoding.head(entry)) is None:
-            for watch, table in self.repacked if wanted else ():
-                if decoding.may_truncate(entry, table):
-                    watch.notes.add(LOST_ROWS)
+            if wanted:
+                for watch, table in self.repacked:
+                    if decoding.may_truncate(entry, table):
+                        watch.notes.add(LOST_ROWS)
             return _MARKS.get(entry)
         if not wanted:
             return 0

@@ -98,11 +98,12 @@ def by_partition(
     """Returns the keys of these rows, by the partition that each row belongs in."""
     by_id, keys = {column.field_id: column for column in columns}, defaultdict[Record, list[pa.RecordBatch]](list)
     sources = [by_id.get(field.source_id) for field in files.spec.fields]
-    for batch in rows if sources and all(sources) else ():
-        arrays = [batch[column.label].cast(files.type_of(column)) for column in sources if column]
-        its_keys = pa.table(batch.select([column.label for column in key]))
-        for partition, piece in partitions.split(its_keys, partitions.values(files.spec, files.schema, arrays)):
-            keys[partition] += piece.to_batches()
+    if sources and all(sources):
+        for batch in rows:
+            arrays = [batch[column.label].cast(files.type_of(column)) for column in sources if column]
+            its_keys = pa.table(batch.select([column.label for column in key]))
+            for partition, piece in partitions.split(its_keys, partitions.values(files.spec, files.schema, arrays)):
+                keys[partition] += piece.to_batches()
     return {partition: KeyFilter(key, pa.concat_batches(batches)) for partition, batches in keys.items()}
 
 

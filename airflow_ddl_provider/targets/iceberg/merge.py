@@ -177,8 +177,9 @@ class Merge:
 
     def _hits(self, parts: Sequence[Part], columns: Sequence[TargetColumn], *spools: Spool) -> Iterator[pa.RecordBatch]:
         """Yields the located rows that have the keys of these spools."""
-        for keys in key_filters(self.key, chain(*spools)) if parts and self.key else ():
-            yield from self._located(parts, columns, keys)
+        if parts and self.key:
+            for keys in key_filters(self.key, chain(*spools)):
+                yield from self._located(parts, columns, keys)
 
     def _old_versions(self, parts: Sequence[Part], columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
         """Yields the located rows that the patch replaces or deletes."""
@@ -212,10 +213,11 @@ class Merge:
     def _prepared(self, parts: list[Part]) -> list[Part]:
         """Applies what comes before the operation, and returns the parts with those of the restored rows."""
         write, before = self.write, self.write.schema_update.before
-        for part in parts if write.drop_deleted and delete_columns(before) else ():
-            for batch in self.files.read(part, delete_columns(before)):
-                part.doomed.append(batch[POSITION].filter(is_marked(batch, before)))
-                self.deleted += len(part.doomed[-1])
+        if write.drop_deleted and delete_columns(before):
+            for part in parts:
+                for batch in self.files.read(part, delete_columns(before)):
+                    part.doomed.append(batch[POSITION].filter(is_marked(batch, before)))
+                    self.deleted += len(part.doomed[-1])
         self._delete_keys(parts, write.restored)
         # These files are never committed: a row that the operation is yet to replace may have NULL in any column.
         restored = self.files.write(write.restored, self.layout.columns, nullable=True)

@@ -288,10 +288,11 @@ class MysqlTarget(MysqlRules, SqlTarget):
             steps[0] = replace(steps[0], kind="prepare", table=backup_table)
         # Backup tables move along to a new schema, where `purge` and `erase` look for them.
         origin, destination = (schema_update.before or schema_update.after).identifier, schema_update.after.identifier
-        for name in schema_update.backup_tables if origin.schema != destination.schema else ():
-            old, new = replace(origin, name=name), replace(destination, name=name)
-            if self.exists(old):
-                steps.append(Step(f"RENAME TABLE {name_of(old)} TO {name_of(new)}", "bind", new))
+        if origin.schema != destination.schema:
+            for name in schema_update.backup_tables:
+                old, new = replace(origin, name=name), replace(destination, name=name)
+                if self.exists(old):
+                    steps.append(Step(f"RENAME TABLE {name_of(old)} TO {name_of(new)}", "bind", new))
         return steps
 
     def generated(self, identifier: TableIdentifier) -> Collection[str]:

@@ -230,10 +230,11 @@ class GenericTarget(SqlTarget):
         restoring = self.dependent_objects.restoring(schema_update, stepper.copies, ours)
         self.dependent_objects.require_views_unharmed(schema_update, stepper.copies)
         # Backup tables move along to a new schema, where `purge` looks for them.
-        for name in schema_update.backup_tables if before.identifier.schema != after.identifier.schema else ():
-            if backup := self.describe(replace(before.identifier, name=name)):
-                old, new = backup.layout, replace(backup.layout, identifier=replace(after.identifier, name=name))
-                steps += move_steps(self.ddl, old, new, [(column, column) for column in old.columns])
+        if before.identifier.schema != after.identifier.schema:
+            for name in schema_update.backup_tables:
+                if backup := self.describe(replace(before.identifier, name=name)):
+                    old, new = backup.layout, replace(backup.layout, identifier=replace(after.identifier, name=name))
+                    steps += move_steps(self.ddl, old, new, [(column, column) for column in old.columns])
         return [*steps, *restoring]
 
     def require_possible(self, schema_update: SchemaUpdate) -> None:
