@@ -17,9 +17,16 @@ from airflow_ddl_provider.engine.conform import Conformer
 from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import TableLayout
-from airflow_ddl_provider.model.types import MOMENTS
+from airflow_ddl_provider.model.types import MOMENTS, Kind
 from airflow_ddl_provider.rows.hashing import hex_digests
-from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, comparison_key, distinct, with_comparison_key
+from airflow_ddl_provider.rows.matching import (
+    COMPARISON_KEY,
+    buckets,
+    comparison_key,
+    distinct,
+    rising,
+    with_comparison_key,
+)
 from airflow_ddl_provider.rows.membership import filter_by_keys
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING, infinity_stand_ins
@@ -133,17 +140,27 @@ class Reader:
     def changed(self, logged: list[pa.Table], parts: list[str]) -> tuple[Spool, Spool]:
         """Returns the rows that have these keys or are in these partitions, and the keys that no row has."""
         if not logged:
-            return self._spooled(self._rows(None, parts, [], [])), Spool()
-        keys = self._gathered(logged)
+            return self._spooled(self._rows(None, parts, [], [], False)), Spool()
+        numbers = self._as_numbers(logged)
+        keys = self._gathered(logged) if numbers is None else numbers
+        # Two texts that the source takes for one key may fall into two queries. Two numbers are never one key.
+        may_repeat = numbers is None and len(keys) > KEYS_PER_QUERY
         returned: list[pa.Array] = []
         missing: list[pa.RecordBatch] = []
-        rows = self._spooled(self._rows(keys, parts, returned, missing))
-        deleted = self._without(missing, returned) if len(keys) > KEYS_PER_QUERY else missing
+        rows = self._spooled(self._rows(keys, parts, returned, missing, may_repeat))
+        deleted = self._without(missing, returned) if may_repeat else missing
         return rows, Spool(self.conformer.keys(batch) for batch in deleted if len(batch))
 
     def encoded(self, logged: list[pa.Table]) -> Spool:
         """Returns these keys in the target's types."""
         return Spool(map(self.conformer.keys, self._gathered(logged).to_batches() if logged else ()))
+
+    def _as_numbers(self, logged: list[pa.Table]) -> pa.Table | None:
+        """Returns whole-number keys once each and in order, so that each query reads its own part of the index."""
+        if [column.type.kind for column in self.table.key_columns] != [Kind.INTEGER]:
+            return None
+        texts = rising(pa.concat_tables(keys.rename_columns(self.table.key) for keys in logged).column(0))
+        return None if texts is None else pa.table([texts], self.table.key)
 
     def _gathered(self, logged: list[pa.Table]) -> pa.Table:
         keys = pa.concat_tables(keys.rename_columns(self.table.key) for keys in logged)
@@ -151,16 +168,20 @@ class Reader:
         return self._with_twins(distinct(keys) if len(logged) > 1 else keys)
 
     def _rows(
-        self, keys: pa.Table | None, parts: list[str], returned: list[pa.Array], missing: list[pa.RecordBatch]
+        self,
+        keys: pa.Table | None,
+        parts: list[str],
+        returned: list[pa.Array],
+        missing: list[pa.RecordBatch],
+        may_repeat: bool,
     ) -> Iterator[pa.RecordBatch]:
         """Yields each row once. Adds its key to `returned`, and to `missing` the keys that their query did not give."""
         columns = self.conformer.columns
         for start in range(0, 0 if keys is None else len(keys), KEYS_PER_QUERY):
             assert keys is not None
-            # Two keys that the source takes for equal may fall into two queries.
             asked, earlier = keys.slice(start, KEYS_PER_QUERY), list(returned)
             with _ending(batches := self.snapshot.rows(self.table, columns, Keys(asked))):
-                for batch in self._without(batches, earlier):
+                for batch in self._without(batches, earlier if may_repeat else []):
                     yield batch
                     returned.append(self._comparison_keys(batch))
             missing.extend(self._without(asked.to_batches(), returned[len(earlier) :]))

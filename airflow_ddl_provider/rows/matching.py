@@ -58,6 +58,17 @@ def distinct(table: pa.Table) -> pa.Table:
     return table.group_by(table.column_names, use_threads=False).aggregate([]).select(table.column_names)
 
 
+def rising(texts: pa.ChunkedArray) -> pa.Array | None:
+    """Returns the distinct texts in the order of their numbers, or None unless each is a plainly spelled integer."""
+    try:
+        numbers = texts.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    if numbers.null_count or not numbers.cast(texts.type).equals(texts):
+        return None
+    return pc.run_end_encode(numbers.combine_chunks().sort(), run_end_type=pa.int64()).values.cast(texts.type)
+
+
 def numbered(keys: pa.Array) -> pa.Array:
     """Makes duplicate comparison keys unique by numbering them: a, a, b become (a, 0), (a, 1), (b, 0)."""
     occurrence = pc.subtract(pc.rank(keys, tiebreaker="first"), pc.rank(keys, tiebreaker="min"))

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from airflow_ddl_provider.rows.spool import Spool
+
 GROUP_BYTES = 32 << 20
+KEYS_PER_ROW = 8
+"""Each group costs a pass over the keys, so it grows with their number. What is past GROUP_BYTES waits on disk."""
 
 
 def filter_by_keys(
@@ -20,8 +25,7 @@ def filter_by_keys(
     if not keys and not wanted:
         yield from batches
         return
-    for group in _groups(batches):
-        own = pa.chunked_array([keys_of(batch) for batch in group])
+    for group, own in _groups(batches, keys_of, sum(map(len, keys)) // KEYS_PER_ROW):
         known = pa.chunked_array(keys, None if keys else own.type)
         if len(known) > len(own):
             # Looking a key up costs far less than putting it into a hash table, so the smaller side goes there.
@@ -34,13 +38,18 @@ def filter_by_keys(
             yield batch.filter(mask) if mask.false_count else batch
 
 
-def _groups(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    group, size = [], 0
+def _groups(
+    batches: Iterable[pa.RecordBatch], keys_of: Callable[[pa.RecordBatch], pa.Array], fewest: int
+) -> Iterator[tuple[Iterable[pa.RecordBatch], pa.ChunkedArray]]:
+    """Yields groups of at least `fewest` rows and GROUP_BYTES, each with its keys."""
+    held, spilled, keys, size, rows = list[pa.RecordBatch](), Spool(), [], 0, 0
     for batch in batches:
-        group.append(batch)
-        size += batch.nbytes
-        if size >= GROUP_BYTES:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
+        (held.append if size < GROUP_BYTES else spilled.add)(batch)
+        # A copy, because a column of a spooled batch keeps the whole batch in memory.
+        keys.append(keys_of(batch).take(pa.arange(0, len(batch))))
+        size, rows = size + batch.nbytes, rows + len(batch)
+        if size >= GROUP_BYTES and rows >= fewest:
+            yield chain(held, spilled), pa.chunked_array(keys)
+            held, spilled, keys, size, rows = [], Spool(), [], 0, 0
+    if keys:
+        yield chain(held, spilled), pa.chunked_array(keys)
