@@ -75,7 +75,7 @@ def duckdb_load(bench):
 def changes(bench):
     runs = [_one_batch(bench) for _ in range(bench.runs)]
     seconds = {name: median(run[name] for run in runs) for name in runs[0]}
-    yield Figure("200,000 changes into PostgreSQL", seconds["postgres"], seconds["native"], "native subscription", 2.5)
+    yield Figure("200,000 changes into PostgreSQL", seconds["postgres"], seconds["native"], "native subscription", 1.4)
     yield Figure("200,000 changes into Iceberg", seconds["iceberg"], seconds["upsert"], "pyiceberg upsert", 1 / 5)
 
 
