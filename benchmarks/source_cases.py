@@ -5,7 +5,6 @@ import time
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
-from airflow_ddl_provider.sources.postgres.log import PIECE_BYTES
 from airflow_ddl_provider.sources.postgres.plugins import TestDecodingReader
 from benchmarks import workload
 from benchmarks.bench import Figure, check
@@ -18,12 +17,12 @@ _ROWS_READ = "SELECT sum(seq_tup_read + idx_tup_fetch)::bigint FROM pg_stat_user
 
 @contextmanager
 def _temporary_files(source):
-    """Yields a list that gets the size of the server's temporary files, every 50 ms."""
+    """Yields a list that gets the size of the server's temporary files, every 10 ms."""
     sizes, stop = [0], threading.Event()
 
     def watch():
         with source.connect() as connection:
-            while not stop.wait(0.05):
+            while not stop.wait(0.01):
                 sizes.append(int(connection.execute("SELECT sum(size) FROM pg_ls_tmpdir()").fetchone()[0] or 0))
 
     thread = threading.Thread(target=watch)
@@ -36,15 +35,28 @@ def _temporary_files(source):
 
 
 def unsubscribed_log(bench):
+    what, largest = "2 GB of log on an unsubscribed table", ROWS_EACH * ROW_BYTES / MB
+    sent, files = _unsubscribed(bench, TRANSACTIONS, checkpoints=False)
+    yield Figure(f"{what}: sent to the worker", sent, TRANSACTIONS * largest, "its rows", 0.001, "MB")
+    yield Figure(f"{what}: temporary files", files, largest, "the largest transaction", 1.1, "MB")
+    # A checkpoint makes a restart point, as the server would by itself if 15 seconds passed between transactions.
+    _, files = _unsubscribed(bench, TRANSACTIONS // 5, checkpoints=True)
+    yield Figure("  of 400 MB, with a restart point every 20 MB", files, largest, "the largest transaction", 1.1, "MB")
+
+
+def _unsubscribed(bench, transactions, checkpoints):
+    """Returns the megabytes that the worker received, and the most that the server had in temporary files."""
     with ExitStack() as stack:
         source = bench.source(stack, 1_000)
         source.sql("CREATE TABLE noise (v text); ALTER TABLE noise ALTER v SET STORAGE EXTERNAL")
         world = stack.enter_context(bench.world(source, "postgres"))
         world.subscribe(tables=["public.orders"])
         world.hook.sync()
-        for n in range(TRANSACTIONS):
+        for n in range(transactions):
             source.sql(f"INSERT INTO noise SELECT repeat('x', {ROW_BYTES}) FROM generate_series(1, {ROWS_EACH})")
             source.sql(f"UPDATE orders SET quantity = quantity + 1 WHERE id = {n + 1}; TRUNCATE noise")
+            if checkpoints:
+                source.sql("CHECKPOINT")
         received, gather = [], TestDecodingReader.gather
 
         def measured(self, entry, wanted):
@@ -55,10 +67,7 @@ def unsubscribed_log(bench):
             world.hook.sync()
         check(world)
         assert any("A publication" in event.message for event in world.hook.events())
-    what, largest = "2 GB of log on an unsubscribed table", ROWS_EACH * ROW_BYTES / MB
-    yield Figure(f"{what}: sent to the worker", sum(received) / MB, TRANSACTIONS * largest, "its rows", 0.001, "MB")
-    bound = max(largest, PIECE_BYTES / MB)
-    yield Figure(f"{what}: temporary files", max(sizes) / MB, bound, "one piece of log", 1.1, "MB")
+    return sum(received) / MB, max(sizes) / MB
 
 
 def source_partitions(bench):

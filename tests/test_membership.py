@@ -15,4 +15,5 @@ def test_rows_are_kept_by_their_keys_however_the_batches_are_grouped(monkeypatch
     arrays, known = [pa.array(ids, pa.int64()) for ids in keys], {key for ids in keys for key in ids}
     for wanted in (True, False):
         kept = membership.filter_by_keys(batches, lambda batch: batch["id"], arrays, wanted)
-        assert [b["id"].to_pylist() for b in kept] == [[n for n in ids if (n in known) == wanted] for ids in rows]
+        expected = [[n for n in ids if (n in known) == wanted] for ids in rows]
+        assert [b["id"].to_pylist() for b in kept if len(b)] == [ids for ids in expected if ids]

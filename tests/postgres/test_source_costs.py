@@ -1,8 +1,10 @@
 """What a cycle costs the source follows the subscribed tables' changes."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from airflow_ddl_provider.sources.postgres import log, plugins, snapshot
+from airflow_ddl_provider.sources.postgres import log, metering, pieces, plugins, snapshot
 
 pytestmark = pytest.mark.parametrize("target_kind", ["sqlite"])
 
@@ -20,11 +22,14 @@ def test_the_log_of_other_tables_stays_on_the_server_and_is_decoded_in_pieces(wo
     monkeypatch.setattr(log, "PIECE_BYTES", 100_000)
     peeks, peek = [], log.LogReader._peek
 
-    def recorded(self, upto, limit):
-        peeks.append((yield from peek(self, upto, limit)))
+    def recorded(self, *bounds):
+        peeks.append((yield from peek(self, *bounds)))
         return peeks[-1]
 
     monkeypatch.setattr(log.LogReader, "_peek", recorded)
+    for name in ("SMALLEST_BYTES", "LARGEST_BYTES"):
+        monkeypatch.setattr(pieces, name, 100_000)
+    monkeypatch.setattr(metering, "counters", lambda slot: None)
     for cycle in range(2):
         for n in range(20):
             # One transaction is longer than a piece.
@@ -34,6 +39,70 @@ def test_the_log_of_other_tables_stays_on_the_server_and_is_decoded_in_pieces(wo
     assert not [entry for entry in received if b"noise" in entry or b"hush" in entry]
     assert sum(peeks) > 5_000 and max(peeks) < 1_500
     assert sum("A publication" in event.message for event in world.hook.events()) == 1
+
+
+def end_session(world, pid, close):
+    """Ends a session, which makes it report its counts."""
+    close()
+    world.source.server.wait_for("SELECT count(*) = 0 FROM pg_stat_activity WHERE pid = %s", pid)
+
+
+@pytest.fixture
+def peeks(world, monkeypatch):
+    """Each peek's number of entries, or None if it was cancelled."""
+    world.sql("""
+        CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE noise (v text, plain text);
+        ALTER TABLE noise ALTER plain SET STORAGE EXTERNAL
+    """)
+    end_session(world, world.sql("SELECT pg_backend_pid()")[0][0], world.source.reconnect)
+    world.subscribe(exclude=["public.noise"])
+    world.sync()
+    for name in ("SMALLEST_BYTES", "METERED_BYTES"):
+        monkeypatch.setattr(pieces, name, 200_000)
+    monkeypatch.setattr(metering, "POLL_SECONDS", 0.001)
+    found, peek = [], log.LogReader._peek
+
+    def recorded(self, piece):
+        found.append(None)
+        found[-1] = yield from peek(self, piece)
+        return found[-1]
+
+    monkeypatch.setattr(log.LogReader, "_peek", recorded)
+    return found
+
+
+def test_a_peek_that_decodes_too_much_is_cancelled_and_read_in_pieces(world, peeks):
+    # Each of these values is small in the log, and slow to decode.
+    noise = "INSERT INTO noise SELECT repeat('hush', 10000) FROM generate_series(1, 50)"
+    world.settle(*(f"{noise}; INSERT INTO t VALUES ({n})" for n in range(60)))
+    assert peeks[0] is None and 0 < max(filter(None, peeks)) < 1_500
+    assert world.loads() == {"public.t": 1}
+
+
+def test_a_long_log_with_few_changes_is_read_in_one_peek(world, peeks):
+    with world.source.server.connect() as other:
+        other.execute("SELECT FROM pg_logical_emit_message(true, 'other', repeat('x', 2000000))")
+    world.settle("INSERT INTO t VALUES (1)")
+    assert len(peeks) == 1
+
+
+@pytest.mark.parametrize("ending", [None, "SELECT", "DROP TABLE noise"])
+def test_toasted_values_are_read_in_pieces_though_no_meter_sees_them(world, peeks, monkeypatch, ending):
+    monkeypatch.setattr(pieces, "LARGEST_BYTES", 200_000)
+    loop = """DO $$ BEGIN FOR n IN 1..40 LOOP
+        INSERT INTO noise VALUES ('', repeat('x', 150000)); INSERT INTO t VALUES (n); COMMIT;
+    END LOOP; PERFORM pg_advisory_lock(1); END $$"""
+    server, database = world.source.server, world.source.database
+    with world.source.connect() as writer, ThreadPoolExecutor() as pool, world.source.connect() as holder:
+        holder.execute("SELECT pg_advisory_lock(1)")
+        pid, writing = writer.info.backend_pid, pool.submit(writer.execute, loop)
+        server.wait_for("SELECT count(*) = 40 FROM t", database=database)
+        if ending:
+            holder.close()
+            writing.result().execute(ending)
+            end_session(world, pid, writer.close)
+        world.settle()
+    assert len(peeks) >= 20 and None not in peeks
 
 
 def test_each_key_is_looked_up_in_its_own_partition(world, monkeypatch):

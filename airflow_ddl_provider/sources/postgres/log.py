@@ -17,7 +17,7 @@ from airflow_ddl_provider.model.schema import ResyncReason, Table
 from airflow_ddl_provider.rows.matching import distinct
 from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.sources.base import ChangeBatch, Resync
-from airflow_ddl_provider.sources.postgres import decoding, failover, fingerprint, parts
+from airflow_ddl_provider.sources.postgres import decoding, failover, fingerprint, metering, parts, pieces
 from airflow_ddl_provider.sources.postgres.encoding import Encoding
 from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite
 from airflow_ddl_provider.sources.postgres.open_transactions import extended, oldest_unseen
@@ -31,7 +31,7 @@ PIECE_ENTRIES = 250_000
 """The most entries in one peek. The server gathers a whole peek in temporary files before it sends any of it."""
 
 PIECE_BYTES = 256 << 20
-"""The most log in one peek, unless no transaction ends in it. Each peek reads some earlier log again."""
+"""So much log is worth advice on how to read it at less cost."""
 
 _CHUNK_BYTES = 256 << 10
 """Less than a socket holds, so that the server goes on sending while a chunk is parsed."""
@@ -183,16 +183,19 @@ class LogReader(ABC):
 
     def batches(self) -> Iterator[ChangeBatch]:
         limit: int | None = PIECE_ENTRIES
-        first, span = self.position["lsn"], PIECE_BYTES
+        first = self.position["lsn"]
+        plan = pieces.Pieces(self.slot, self.position, self.marker.lsn)
         # Every batch stores the marker, so a failover to a standby that lacks it would reload every table.
         failover.await_standbys(self.slot.connection, self.slot.name, self.marker.lsn)
         while True:
             start = self.position["lsn"]
             self.slot.advance(start)
-            # A publication keeps other tables out of the temporary files, so the number of entries bounds those.
-            upto = self.marker.lsn if limit is None or self.slot.publication else min(self.marker.lsn, start + span)
+            piece = plan.next(start, limit, is_limit_firm=limit != PIECE_ENTRIES)
             try:
-                entries = yield from self._peek(upto, limit)
+                entries = yield from self._peek(piece)
+            except metering.TooMuch:
+                plan.was_too_large()
+                continue
             except psycopg.Error as error:
                 if not fails_for_ever(error):
                     raise
@@ -209,19 +212,16 @@ class LogReader(ABC):
                     raise TransientError(f"We must start afresh: {cause}.", "Every table will be reloaded.") from None
                 limit = max(1, limit // 20)
                 continue
-            if (
-                limit is None
-                or (entries < limit and upto == self.marker.lsn)
-                or self.position["lsn"] >= self.marker.lsn
-            ):
+            is_full = piece.entries is not None and entries >= piece.entries
+            if (piece.upto == self.marker.lsn and not is_full) or self.position["lsn"] >= self.marker.lsn:
                 break
             yield self._piece()
             is_stuck = self.position["lsn"] == start
-            if self.blocked or (is_stuck and entries >= limit):
+            if self.blocked or (is_stuck and is_full):
                 limit, self.blocked = None, False
-            span = 2 * span if is_stuck else PIECE_BYTES
+            plan.was_read(is_stuck)
         lsn = self.position["lsn"] if self.blocked else self.marker.lsn
-        self.position |= {"lsn": lsn, "seen": self.snapshot}
+        self.position |= {"lsn": lsn, "seen": self.snapshot, "counted": plan.counted}
         if advice := "" if self.position.get("advised") else self.advice(lsn - first):
             self.position["advised"] = True
         yield replace(self._piece(last=True), advice=advice)
@@ -231,12 +231,13 @@ class LogReader(ABC):
         keys = {id_: table for id_, (table, _) in taken.items() if table is not None}
         return ChangeBatch(self.position.copy(), keys, {id_: notes for id_, (_, notes) in taken.items() if notes}, last)
 
-    def _peek(self, upto: int, limit: int | None) -> Generator[ChangeBatch, None, int]:
-        peek = self.slot.peek(upto, limit, self.rewrites)
+    def _peek(self, piece: pieces.Piece) -> Generator[ChangeBatch, None, int]:
+        peek = self.slot.peek(piece.upto, piece.entries, self.rewrites)
         query = f"SELECT lsn, xid, ordinality, {self.data()} FROM {peek} WITH ORDINALITY WHERE {self.condition()}"
         entries, gathered, reached, wanted, gather = 0, 0, self.position["lsn"], False, self.gather
         unpack, head = _ROW.unpack_from, _ROW.size
-        for chunk, count in copy_chunks(self.slot.connection, query, _CHUNK_BYTES):
+        chunks = copy_chunks(self.slot.connection, query, _CHUNK_BYTES)
+        for chunk, count in metering.metered(self.slot, chunks, pieces.METERED_BYTES) if piece.is_metered else chunks:
             self.received += count
             rows, end = bytes(chunk), 0
             for _ in range(count):

@@ -33,3 +33,5 @@ class SlotPosition(TypedDict):
     """Why the server cannot decode the log after `lsn`."""
     advised: NotRequired[bool]
     """Whether an event has advised a publication."""
+    counted: NotRequired[list[int] | None]
+    """A place in the log, and the server's statistics when the log ended there. They size the next peeks."""

@@ -342,6 +342,13 @@ class ReplicationSlot:
         server = position["identity"].rpartition("/")[0]
         return position | {"identity": f"{server}/{self.name}", "deployment": self.deployment}
 
+    def restart_point(self) -> int:
+        """Returns where the server begins to read the log for a peek."""
+        found = self.connection.execute(
+            "SELECT restart_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = %s", (self.name,)
+        ).fetchone()
+        return int(found[0] or 0) if found else 0
+
     def retained_bytes(self) -> int | None:
         found = self.connection.execute(
             "SELECT pg_current_wal_lsn() - restart_lsn FROM pg_replication_slots WHERE slot_name = %s", (self.name,)

@@ -39,20 +39,25 @@ def current(connection: Connection) -> Point:
     return Point(int(timeline, 16), int(lsn))
 
 
-def replication_command(connection: Connection, command: str) -> list[bytes | None]:
-    """Runs a command that has no equivalent in SQL, on a replication connection. Returns its first row, if any."""
+def connect_again(connection: Connection, replication: str | None = None) -> Connection:
+    """Opens another connection to the same server, with none of our settings."""
     info = connection.info
     # The connection string may list several hosts, of which this is the one that answered.
     address = {"host": info.host, "hostaddr": info.hostaddr, "port": info.port}
-    with psycopg.connect(
+    return psycopg.connect(
         info.dsn,
         **address,  # type: ignore[arg-type]
         password=info.password or None,
-        replication="database",
+        replication=replication,
         connect_timeout=_CONNECT_SECONDS,
         autocommit=True,
         prepare_threshold=None,
-    ) as sender:
+    )
+
+
+def replication_command(connection: Connection, command: str) -> list[bytes | None]:
+    """Runs a command that has no equivalent in SQL, on a replication connection. Returns its first row, if any."""
+    with connect_again(connection, "database") as sender:
         result = sender.execute(command.encode()).pgresult
         return [result.get_value(0, n) for n in range(result.nfields)] if result and result.ntuples else []
 
