@@ -12,6 +12,8 @@ from pathlib import Path
 
 
 def product(subscription):
+    import sqlalchemy.orm
+
     import airflow_ddl_provider.engine.sync
     import airflow_ddl_provider.sources.mysql.source
     import airflow_ddl_provider.sources.postgres.source
@@ -24,6 +26,8 @@ def product(subscription):
     hook = SubscriptionHook(Subscription.model_validate_json(subscription))
     # Airflow discovers its providers, and the ledger is created, on first use.
     hook.check()
+    # The first query of pyiceberg's SQL catalog would do this, at which Airflow imports all of its models.
+    sqlalchemy.orm.configure_mappers()
     return hook.sync
 
 
