@@ -1,6 +1,8 @@
 """What a change costs in Iceberg: memory, requests to S3, and bytes read from the lake."""
 
 import random
+import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 from statistics import mean
 
@@ -14,6 +16,14 @@ UUID_ROWS = 2_000_000
 CYCLES = 12
 
 _ROW = "concat_ws('|', id, n, v)"
+_ONE_CYCLE = """
+import sys
+from airflow_ddl_provider import Subscription
+from airflow_ddl_provider.hooks import SubscriptionHook
+
+changes = SubscriptionHook(Subscription.model_validate_json(sys.argv[1])).sync()
+assert [change.written for change in changes] == [5]
+"""
 
 
 def _check(world, scan):
@@ -84,8 +94,9 @@ def s3_requests(bench):
             world.hook.sync()
         for cycle in range(earlier, earlier + CYCLES):
             _update_five(world, s3, 100_000, cycle)
-            # This runs in a new process, as an Airflow task does.
-            bench.sync(world)
+            # A new process, as an Airflow task has. `bench.sync` would add the requests of its `check()`.
+            subscription = world.hook.subscription.model_dump_json()
+            subprocess.run([sys.executable, "-c", _ONE_CYCLE, subscription], check=True, stdout=subprocess.DEVNULL)
             counts.append(len(s3.requests))
             assert "DELETE" in dict(s3.requests)
     yield Figure("Requests to S3 for five changed rows", mean(counts), 25, "the limit", 1, "requests")
