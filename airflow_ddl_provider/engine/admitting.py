@@ -122,7 +122,7 @@ class Admitter:
         renames: Mapping[str, str],
     ) -> None:
         """Notes the columns that may be a held one under a name that is admitted."""
-        names = {column.id: column.name for column in table.columns}
+        names = {column.id: column.name for column in table.columns} if old.table_id == table.id else {}
         # A column that has its id under a new name was renamed by a logged statement, and leaves no doubt.
         if unproven := tuple(c.id for c in old.kept_out if names.get(c.id, c.name) == c.name):
             held = OptionBindings(suspects=unproven)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from airflow_ddl_provider.engine.context import TrackedTable
 from airflow_ddl_provider.engine.filters import MissingFilterColumn
 from airflow_ddl_provider.engine.name_conflicts import TargetNames, normalized
 from airflow_ddl_provider.engine.observing import Observation
-from airflow_ddl_provider.engine.renames import Evidence, follow_filter_columns
+from airflow_ddl_provider.engine.renames import Evidence, follow_filter_columns, paired_by_name
 from airflow_ddl_provider.engine.stamps import locate
 from airflow_ddl_provider.model.decide import Drift
 from airflow_ddl_provider.model.drift import ids_carry_over
@@ -125,10 +126,22 @@ class Inspector:
             backup_tables=self.names.backup_tables,
             inherited=stamp is not None and stamp.subscription != self.session.name,
         )
-        unidentified = not (self.context.source.has_ids or tracked.resolved.problem)
-        if stamp and unidentified and ids_carry_over(stamp.source, tracked.table):
-            drift = self._without_ids(tracked, drift, stamp)
+        if stamp and not (self.context.source.has_ids or tracked.resolved.problem):
+            if ids_carry_over(stamp.source, tracked.table):
+                drift = self._without_ids(tracked, drift, stamp)
+            else:
+                drift = self._with_other_ids(tracked, drift, stamp)
         return replace(drift, resolved=outgrowth.with_required_types(drift.resolved, record))
+
+    def _with_other_ids(self, tracked: TrackedTable, drift: Drift, stamp: Stamp) -> Drift:
+        """Adds the columns that may be a protected one of the table whose name this one has taken."""
+        if drift.found is None:
+            return drift
+        record, stamp = tracked.record, paired_by_name(stamp, tracked.table)
+        evidence = Evidence(self.context, self.snapshot, admitting.with_waiting(tracked), stamp, drift.found)
+        suspects = tuple(dict.fromkeys([*record.bindings.suspects, *_overwritten(evidence, stamp, {}, {})]))
+        record.bind(replace(record.bindings, suspects=suspects))
+        return replace(drift, suspects=suspects)
 
     def _without_ids(self, tracked: TrackedTable, drift: Drift, stamp: Stamp) -> Drift:
         """Adds the renames that the archive and the values show, and the columns that may be a protected one."""
@@ -142,13 +155,8 @@ class Inspector:
             # A table whose files are gone shows nothing, and must still get its plan to be reloaded.
             with suppress(ReloadNeeded):
                 renames = told | evidence.renames(told)
-            present = {column.id for column in table.columns}
+            suspects = tuple(dict.fromkeys([*suspects, *_overwritten(evidence, stamp, told, renames)]))
             hashed = {column.source for column in stamp.layout.replicated if column.hashed}
-            if set(stamp.excluded) - present - set(told):
-                suspects = tuple(dict.fromkeys([*suspects, *evidence.overwritten()]))
-            elif hashed - present - set(renames):
-                clear = (id_ for id_ in evidence.overwritten() if id_ not in tracked.resolved.hashed)
-                suspects = tuple(dict.fromkeys([*suspects, *clear]))
             # A column that has proved to be a hashed one is no other, and takes the hash along.
             proven = {new for old, new in renames.items() if old in hashed}
             suspects = tuple(id_ for id_ in suspects if id_ not in proven)
@@ -159,3 +167,13 @@ class Inspector:
         )
         unproven = any(target_column.source in told for target_column in stamp.layout.replicated)
         return replace(drift, stamp=stamp, resolved=resolved, renames=renames, suspects=suspects, unproven=unproven)
+
+
+def _overwritten(evidence: Evidence, stamp: Stamp, told: Mapping[str, str], renames: Mapping[str, str]) -> list[str]:
+    """Returns the columns that may have the values of an excluded or hashed one which has vanished."""
+    present = {column.id for column in evidence.table.columns}
+    if set(stamp.excluded) - present - set(told):
+        return evidence.overwritten()
+    if {column.source for column in stamp.layout.replicated if column.hashed} - present - set(renames):
+        return [id_ for id_ in evidence.overwritten() if id_ not in evidence.resolved.hashed]
+    return []

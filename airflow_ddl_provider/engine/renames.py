@@ -15,9 +15,11 @@ import pyarrow.compute as pc
 from airflow_ddl_provider.engine.conform import Conformer
 from airflow_ddl_provider.engine.context import Context, TrackedTable
 from airflow_ddl_provider.engine.marks import live_rows
+from airflow_ddl_provider.model.drift import pair_columns
 from airflow_ddl_provider.model.errors import ReloadNeeded, TableError, TransientError
 from airflow_ddl_provider.model.layout import InspectedTable, Stamp, TargetColumn
 from airflow_ddl_provider.model.options import repinned
+from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, comparable, comparison_key, with_comparison_key
 from airflow_ddl_provider.rows.values import canonical
 from airflow_ddl_provider.sources.base import Snapshot
@@ -145,6 +147,19 @@ class Evidence:
                     filled = pc.or_(before[pair[0].label].is_valid(), after[trial.label].is_valid())
                     same = pc.equal(_values(before, pair[0]), _values(after, trial)).filter(filled)
                     yield pair, before[pair[0].label], same
+
+
+def paired_by_name(stamp: Stamp, table: Table) -> Stamp:
+    """Returns another table's stamp for `Evidence`: its columns have the ids of their namesakes in this table."""
+    old = stamp.source
+    ids = {column.id: f"{old.id}.{column.id}" for column in old.columns} | pair_columns(old, table, {})
+    columns = tuple(replace(column, source=ids.get(column.source or "")) for column in stamp.layout.columns)
+    return replace(
+        stamp,
+        source=replace(old, columns=tuple(replace(column, id=ids[column.id]) for column in old.columns)),
+        layout=replace(stamp.layout, columns=columns),
+        excluded=tuple(ids[id_] for id_ in stamp.excluded),
+    )
 
 
 def follow_filter_columns(context: Context, snapshot: Snapshot, tracked: TrackedTable) -> None:

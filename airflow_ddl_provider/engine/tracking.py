@@ -16,7 +16,7 @@ from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model import exclusions, identity, partitions, row_filters
 from airflow_ddl_provider.model.archive import find
-from airflow_ddl_provider.model.drift import ChangeKind
+from airflow_ddl_provider.model.drift import ChangeKind, ids_carry_over
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.exclusions import excluded_by, names_when_excluded, suspect_columns
 from airflow_ddl_provider.model.layout import OptionBindings, Role
@@ -177,7 +177,10 @@ class Tracker:
             renames = self.archive_files.of(record, table).renames(before, table)
         if before and (before.id != table.id or not self.context.source.has_ids):
             copied = record.stamp.source if record.stamp and before.id == table.id else None
-            own = (suspect_columns(each, table, before, bindings, renames, copied) for each in self.views)
+            # The archive's renames leave no doubt only if the options will follow them.
+            followed = before.id == table.id or (record.stamp and ids_carry_over(record.stamp.source, table))
+            known = renames if followed else {}
+            own = (suspect_columns(each, table, before, bindings, known, copied) for each in self.views)
             suspects = [theirs + ours for theirs, ours in zip(suspects, own, strict=True)]
         bindings = trace(self.subscription, table, before, bindings, renames)
         if self.context.source.has_ids and before and before.id != table.id and table.id in self.origins:
