@@ -19,7 +19,9 @@ from airflow_ddl_provider.engine import following, loads
 from airflow_ddl_provider.ledger import session, store
 from airflow_ddl_provider.ledger.records import Verb
 from airflow_ddl_provider.model.errors import InvalidRequest, SetupError
+from airflow_ddl_provider.model.states import now
 from airflow_ddl_provider.targets.sql.target import SqlTarget
+from airflow_ddl_provider.triggers.tables import CaughtUpTrigger
 from tests.support.airflow_server import wait_for
 
 HOUR = timedelta(hours=1)
@@ -209,7 +211,7 @@ def test_the_values_that_quick_cycles_change_get_one_event_with_their_sum(make_w
     assert events == ["In column a, 3 values that did not fit were truncated."]
 
 
-def test_a_table_that_is_slow_to_compare_is_left_out_for_a_while_and_then_catches_up(make_world, monkeypatch):
+def test_a_table_slow_to_compare_takes_inserts_at_once_and_other_changes_later(make_world, monkeypatch):
     world = make_world(target="sqlite")
     world.settle("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE keyless (a int); INSERT INTO keyless VALUES (0)")
     clock, ahead = time.monotonic, [0.0]
@@ -218,12 +220,21 @@ def test_a_table_that_is_slow_to_compare_is_left_out_for_a_while_and_then_catche
     monkeypatch.setattr(following, "_REST_PER_COMPARISON", 1e9)
     monkeypatch.setattr(following, "ROUND_SECONDS", 1000)
     with followed(world) as cycles:
-        for rows in (1, 2, 3):
+        for rows, change in enumerate(["UPDATE keyless SET a = 1", *["INSERT INTO keyless VALUES (2)"] * 2], 1):
+            world.source.sql(f"INSERT INTO t VALUES ({rows}); {change}")
+            wait_for(lambda rows=rows: written(cycles, "t") == rows, "the row")
+            assert len(world.target.sql("SELECT a FROM keyless WHERE a > 0")) == rows
+        since = now().isoformat()
+        for rows in (4, 5):
             world.source.sql(f"INSERT INTO t VALUES ({rows}); UPDATE keyless SET a = {rows}")
             wait_for(lambda rows=rows: written(cycles, "t") == rows, "the row")
-        assert world.target.sql("SELECT a FROM keyless") != [(3,)]
+        sensor = CaughtUpTrigger(world.subscription.model_dump_json(), 1)
+        assert sensor.look(world.hook, ["public.t"], since).done
+        assert not sensor.look(world.hook, ["public.keyless"], since).done
+        assert (5,) not in world.target.sql("SELECT a FROM keyless")
         ahead[0] = 1000
-        wait_for(lambda: world.target.sql("SELECT a FROM keyless") == [(3,)], "the keyless table")
+        wait_for(lambda: sensor.look(world.hook, ["public.keyless"], since).done, "the keyless table")
+        assert world.target.sql("SELECT a FROM keyless") == [(5,)] * 3
 
 
 @pytest.mark.parametrize("kind", ["postgres", pytest.param("mysql", marks=pytest.mark.long)])

@@ -60,7 +60,7 @@ def prepare(
     planned: PlannedTable,
     staged: Mapping[str, Mapping[int, RangeResult | None]],
 ) -> PreparedCommit | NewLoad | None:
-    """Reads what a table's plan needs from the source. Returns None while the table's load is running.
+    """Reads what a table's plan needs from the source. Returns None while its load runs or its comparison must wait.
 
     `staged` has the ranges of each load, as they were before the snapshot was taken.
     """
@@ -90,7 +90,7 @@ def _read(
     snapshot: Snapshot,
     planned: PlannedTable,
     ranges: list[RangeResult] | None,
-) -> PreparedCommit:
+) -> PreparedCommit | None:
     record, plan, table = planned.record, planned.plan, planned.tracked.table
     assert plan.schema_update is not None
     stamp = replace(
@@ -123,6 +123,8 @@ def _read(
     if old and optional and touched and (appended := appending.read(session, reader, old)):
         rows, checksum = appended
         return _commit_of(planned, replace(_with_checksum(write, old, checksum), operation=Patch(rows)), 0, reader)
+    if optional and touched and record.name in context.uncompared:
+        return None
     if ranges is None and (plan.reread or touched or filled or blind):
         rows = reader.whole()
         # The load of a table that follows a log goes without: its first changed row would void the checksum.

@@ -69,6 +69,8 @@ class Context:
     """Whether a cycle leaves it to a later one to look for drift in idle target tables, and to announce tallies."""
     waits_for_locks: bool = True
     """Whether plain row changes wait for a locked target table. If not, that table is left for a later cycle."""
+    uncompared: frozenset[str] = frozenset()
+    """The names of the tables that are left for a later cycle if only a comparison can find their changed rows."""
 
     def lease(self, wait: float | None = None) -> AbstractContextManager[LedgerSession]:
         return self.ledger.lease(self.subscription.name, self.settings.lease_wait if wait is None else wait)

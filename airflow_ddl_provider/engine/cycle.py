@@ -40,7 +40,7 @@ from airflow_ddl_provider.model.plan import Action
 from airflow_ddl_provider.model.schema import ResyncReason
 from airflow_ddl_provider.model.states import State, now
 from airflow_ddl_provider.sources.base import Snapshot
-from airflow_ddl_provider.targets.base import Written
+from airflow_ddl_provider.targets.base import Replace, Written
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +79,8 @@ class Cycle:
         self.report = Report()
         self.current: list[TableRecord] = []
         self.read_seconds: dict[str, float] = {}
+        self.compared: set[str] = set()
+        """The uids of the tables that were read whole to find their changed rows."""
 
     def run(self) -> Report:
         context, session = self.context, self.session
@@ -187,6 +189,8 @@ class Cycle:
                 if isinstance(step, PreparedCommit):
                     write = step.write
                     spooled += write.spooled_bytes
+                    if isinstance(write.operation, Replace) and not write.operation.load:
+                        self.compared.add(planned.record.uid)
                     if write.optional and not self.session.backlog[planned.record.uid]:
                         self._settle(planned.record)
                         continue

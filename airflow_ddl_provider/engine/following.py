@@ -42,7 +42,7 @@ _REST_PER_LOOK = 25
 """While the server is busy with other things, each look at its log is followed by a rest of so many times as long."""
 SLOW_READ_SECONDS = 0.25
 _REST_PER_COMPARISON = 5
-"""A table that is slow to compare is then left out for so many times as long as its cycle took, up to a round."""
+"""A table that is slow to compare is not compared again for so many times as long as its cycle took, up to a round."""
 _WAITING = (State.ERROR, State.REFRESH_REQUIRED, State.AWAITING_APPROVAL)
 
 OnCycle = Callable[[list[TableChange], Problem | None], None]
@@ -111,7 +111,7 @@ class Follower:
         self.retries: dict[str, _Retry] = {}
         """The tables that a cycle has left unwritten, by name."""
         self.slow: dict[str, float] = {}
-        """The tables that were slow to compare, by name, each with the time until which it is left out."""
+        """The tables that were slow to compare, by name, each with the time until which it is not compared."""
         self.again = False
         """Whether the next cycle need not wait for the log."""
         self.whole = False
@@ -190,8 +190,6 @@ class Follower:
         def rests(record: TableRecord) -> bool:
             if record.name in self.retries:
                 return self.retries[record.name].at > time.monotonic()
-            if record.name in self.slow:
-                return self.slow[record.name] > time.monotonic()
             return record.state in _WAITING or (record.followed_by == "compare" and record.state == State.ACTIVE)
 
         return {record.name: record.seen and record.seen.shape() for record in records if rests(record)}
@@ -240,7 +238,9 @@ class Follower:
         if any(retry.tries and (only is None or name in only) for name, retry in self.retries.items()):
             # A table that is still locked would hold up the others at each of its tries.
             context = replace(context, waits_for_locks=False)
-        cycle = Cycle(context, session, only)
+        # They stay in the cycle, which may take their inserts from the log. Only a copy with no backlog can have that.
+        self.slow = {name: until for name, until in self.slow.items() if only is not None and until > self.began}
+        cycle = Cycle(replace(context, uncompared=frozenset(self.slow)), session, only)
         report = cycle.run()
         self.definition.note_stored()
         if only is None:
@@ -254,26 +254,25 @@ class Follower:
         self.retries = {n: v for n, v in self.retries.items() if only is not None and n in names and n not in only}
         self.retries |= dict.fromkeys(report.postponed, _Retry(0, 0))
         self.retries |= {name: _Retry(n, time.monotonic() + _backoff(n, ROUND_SECONDS)) for name, n in tries.items()}
-        self._note_slow(session, cycle.read_seconds, only)
+        self._note_slow(session, cycle)
         for change in report.changes:
             self.totals[change.table] = _summed(self.totals.get(change.table), change)
         self.changes += report.changes
         if report.unreachable:
             raise report.unreachable[min(report.unreachable)]
 
-    def _note_slow(self, session: LedgerSession, read_seconds: dict[str, float], only: Collection[str] | None) -> None:
-        """Gives a rest to each large table whose log has no keys, since every change has it compared whole."""
-        now, slow = time.monotonic(), {}
-        for record in (record for record in session.records.values() if record.name not in self.retries):
-            if only is not None and record.name not in only and record.name in self.slow:
-                slow[record.name] = self.slow[record.name]
-            elif (
-                read_seconds.get(record.uid, 0) >= SLOW_READ_SECONDS
+    def _note_slow(self, session: LedgerSession, cycle: Cycle) -> None:
+        """Puts off the next comparison of each large table whose log has no keys, since any change may ask for one."""
+        now = time.monotonic()
+        for record in session.records.values():
+            if (
+                record.uid in cycle.compared
+                and cycle.read_seconds[record.uid] >= SLOW_READ_SECONDS
+                and record.name not in self.retries
                 and (record.state, record.followed_by) == (State.ACTIVE, "log")
                 and not (record.seen and record.seen.keys_logged)
             ):
-                slow[record.name] = now + min(ROUND_SECONDS, (now - self.began) * _REST_PER_COMPARISON)
-        self.slow = slow
+                self.slow[record.name] = now + min(ROUND_SECONDS, (now - self.began) * _REST_PER_COMPARISON)
 
     def _wait(self, context: Context, watch: LogWatch | None, last: LedgerSession, gap: float, ends: float) -> bool:
         """Waits until a cycle is due. Returns True for a quick one, and False when the round is over."""
