@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from airflow_ddl_provider.sources.postgres import log, metering, pieces, plugins, snapshot
+from airflow_ddl_provider.sources.postgres import log, pieces, plugins, snapshot
 
 pytestmark = pytest.mark.parametrize("target_kind", ["sqlite"])
 
@@ -19,7 +19,7 @@ def test_the_log_of_other_tables_stays_on_the_server_and_is_decoded_in_pieces(wo
     world.sync()
     received, gather = [], plugins.TestDecodingReader.gather
     monkeypatch.setattr(plugins.TestDecodingReader, "gather", lambda *call: received.append(call[1]) or gather(*call))
-    monkeypatch.setattr(log, "PIECE_BYTES", 100_000)
+    monkeypatch.setattr(log, "ADVICE_BYTES", 100_000)
     peeks, peek = [], log.LogReader._peek
 
     def recorded(self, *bounds):
@@ -27,9 +27,9 @@ def test_the_log_of_other_tables_stays_on_the_server_and_is_decoded_in_pieces(wo
         return peeks[-1]
 
     monkeypatch.setattr(log.LogReader, "_peek", recorded)
-    for name in ("SMALLEST_BYTES", "LARGEST_BYTES"):
+    for name in ("SMALLEST_BYTES", "USUAL_BYTES"):
         monkeypatch.setattr(pieces, name, 100_000)
-    monkeypatch.setattr(metering, "counters", lambda slot: None)
+    monkeypatch.setattr(pieces, "counters", lambda connection: [])
     for cycle in range(2):
         for n in range(20):
             # One transaction is longer than a piece.
@@ -49,7 +49,7 @@ def end_session(world, pid, close):
 
 @pytest.fixture
 def peeks(world, monkeypatch):
-    """Each peek's number of entries, or None if it was cancelled."""
+    """Each peek's number of entries."""
     world.sql("""
         CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE noise (v text, plain text);
         ALTER TABLE noise ALTER plain SET STORAGE EXTERNAL
@@ -57,26 +57,34 @@ def peeks(world, monkeypatch):
     end_session(world, world.sql("SELECT pg_backend_pid()")[0][0], world.source.reconnect)
     world.subscribe(exclude=["public.noise"])
     world.sync()
-    for name in ("SMALLEST_BYTES", "METERED_BYTES"):
-        monkeypatch.setattr(pieces, name, 200_000)
-    monkeypatch.setattr(metering, "POLL_SECONDS", 0.001)
+    monkeypatch.setattr(pieces, "SMALLEST_BYTES", 200_000)
     found, peek = [], log.LogReader._peek
 
     def recorded(self, piece):
-        found.append(None)
-        found[-1] = yield from peek(self, piece)
+        found.append((yield from peek(self, piece)))
         return found[-1]
 
     monkeypatch.setattr(log.LogReader, "_peek", recorded)
     return found
 
 
-def test_a_peek_that_decodes_too_much_is_cancelled_and_read_in_pieces(world, peeks):
-    # Each of these values is small in the log, and slow to decode.
-    noise = "INSERT INTO noise SELECT repeat('hush', 10000) FROM generate_series(1, 50)"
-    world.settle(*(f"{noise}; INSERT INTO t VALUES ({n})" for n in range(60)))
-    assert peeks[0] is None and 0 < max(filter(None, peeks)) < 1_500
-    assert world.loads() == {"public.t": 1}
+def test_a_backlog_behind_an_open_transaction_is_read_in_linear_time(target_kind):
+    done = read = 0
+    while done < 100 << 30:
+        done += pieces.stretch(done)
+        read += done
+    assert read < 20 * done
+
+
+def test_a_server_without_statistics_is_not_asked_for_them_in_every_cycle(world, monkeypatch):
+    asked = []
+    monkeypatch.setattr(pieces, "counters", lambda connection: asked.append(connection) or [])
+    # Other databases of the server write to the same log.
+    monkeypatch.setattr(pieces, "SMALLEST_BYTES", 1 << 40)
+    world.settle("CREATE TABLE t (id int PRIMARY KEY)")
+    for n in range(2):
+        world.settle(f"INSERT INTO t VALUES ({n})")
+    assert len(asked) == 1
 
 
 def test_a_long_log_with_few_changes_is_read_in_one_peek(world, peeks):
@@ -87,8 +95,8 @@ def test_a_long_log_with_few_changes_is_read_in_one_peek(world, peeks):
 
 
 @pytest.mark.parametrize("ending", [None, "SELECT", "DROP TABLE noise"])
-def test_toasted_values_are_read_in_pieces_though_no_meter_sees_them(world, peeks, monkeypatch, ending):
-    monkeypatch.setattr(pieces, "LARGEST_BYTES", 200_000)
+def test_toasted_values_are_read_in_pieces_whether_or_not_they_are_reported(world, peeks, monkeypatch, ending):
+    monkeypatch.setattr(pieces, "USUAL_BYTES", 200_000)
     loop = """DO $$ BEGIN FOR n IN 1..40 LOOP
         INSERT INTO noise VALUES ('', repeat('x', 150000)); INSERT INTO t VALUES (n); COMMIT;
     END LOOP; PERFORM pg_advisory_lock(1); END $$"""
@@ -102,7 +110,7 @@ def test_toasted_values_are_read_in_pieces_though_no_meter_sees_them(world, peek
             writing.result().execute(ending)
             end_session(world, pid, writer.close)
         world.settle()
-    assert len(peeks) >= 20 and None not in peeks
+    assert len(peeks) >= 20
 
 
 def test_each_key_is_looked_up_in_its_own_partition(world, monkeypatch):

@@ -17,7 +17,7 @@ from airflow_ddl_provider.model.schema import ResyncReason, Table
 from airflow_ddl_provider.rows.matching import distinct
 from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.sources.base import ChangeBatch, Resync
-from airflow_ddl_provider.sources.postgres import decoding, failover, fingerprint, metering, parts, pieces
+from airflow_ddl_provider.sources.postgres import decoding, failover, fingerprint, parts, pieces
 from airflow_ddl_provider.sources.postgres.encoding import Encoding
 from airflow_ddl_provider.sources.postgres.fingerprint import Rewrite
 from airflow_ddl_provider.sources.postgres.open_transactions import extended, oldest_unseen
@@ -30,7 +30,7 @@ Watched = Sequence[tuple[Table, Table]]
 PIECE_ENTRIES = 250_000
 """The most entries in one peek. The server gathers a whole peek in temporary files before it sends any of it."""
 
-PIECE_BYTES = 256 << 20
+ADVICE_BYTES = 256 << 20
 """So much log is worth advice on how to read it at less cost."""
 
 _CHUNK_BYTES = 256 << 10
@@ -183,19 +183,16 @@ class LogReader(ABC):
 
     def batches(self) -> Iterator[ChangeBatch]:
         limit: int | None = PIECE_ENTRIES
-        first = self.position["lsn"]
+        first, is_stuck = self.position["lsn"], False
         plan = pieces.Pieces(self.slot, self.position, self.marker.lsn)
         # Every batch stores the marker, so a failover to a standby that lacks it would reload every table.
         failover.await_standbys(self.slot.connection, self.slot.name, self.marker.lsn)
         while True:
             start = self.position["lsn"]
             self.slot.advance(start)
-            piece = plan.next(start, limit, is_limit_firm=limit != PIECE_ENTRIES)
+            piece = plan.next(start, limit, is_stuck)
             try:
                 entries = yield from self._peek(piece)
-            except metering.TooMuch:
-                plan.was_too_large()
-                continue
             except psycopg.Error as error:
                 if not fails_for_ever(error):
                     raise
@@ -219,7 +216,6 @@ class LogReader(ABC):
             is_stuck = self.position["lsn"] == start
             if self.blocked or (is_stuck and is_full):
                 limit, self.blocked = None, False
-            plan.was_read(is_stuck)
         lsn = self.position["lsn"] if self.blocked else self.marker.lsn
         self.position |= {"lsn": lsn, "seen": self.snapshot, "counted": plan.counted}
         if advice := "" if self.position.get("advised") else self.advice(lsn - first):
@@ -236,8 +232,7 @@ class LogReader(ABC):
         query = f"SELECT lsn, xid, ordinality, {self.data()} FROM {peek} WITH ORDINALITY WHERE {self.condition()}"
         entries, gathered, reached, wanted, gather = 0, 0, self.position["lsn"], False, self.gather
         unpack, head = _ROW.unpack_from, _ROW.size
-        chunks = copy_chunks(self.slot.connection, query, _CHUNK_BYTES)
-        for chunk, count in metering.metered(self.slot, chunks, pieces.METERED_BYTES) if piece.is_metered else chunks:
+        for chunk, count in copy_chunks(self.slot.connection, query, _CHUNK_BYTES):
             self.received += count
             rows, end = bytes(chunk), 0
             for _ in range(count):

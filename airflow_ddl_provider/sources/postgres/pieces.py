@@ -2,22 +2,25 @@
 
 The server gathers a whole peek in temporary files before it sends any of it, which calls for small pieces. But each
 peek reads the log again from the slot's restart point, and the server makes such a point only every 15 seconds.
+
+A peek can be limited by a number of entries or by a stretch of log, but not by its size. Entries are the cheaper limit,
+since page images, indexes and other databases yield none. But with TOASTed values, an entry can be of any size.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from airflow_ddl_provider.sources.postgres import metering
+import psycopg
+
+from airflow_ddl_provider.drivers.postgres import Connection, is_transient
 from airflow_ddl_provider.sources.postgres.position import SlotPosition
 from airflow_ddl_provider.sources.postgres.slot import ReplicationSlot
 
-SMALLEST_BYTES, LARGEST_BYTES = 16 << 20, 128 << 20
-"""The stretch of log in a peek that is not metered. Between the two it is a share of the log that is read again."""
-_REREAD_TIMES = 2
+SMALLEST_BYTES, USUAL_BYTES = 16 << 20, 128 << 20
+_MOST_REREAD_TIMES = 16
 
-METERED_BYTES = 64 << 20
-"""The most changes in a metered peek, apart from a large transaction."""
+_TOAST_CHUNK_BYTES = 2_000
 _PADDING = 1.06
 """The statistics count the log without its padding and page headers."""
 
@@ -29,14 +32,39 @@ _FEW_ENTRIES = 10
 class Piece:
     upto: int
     entries: int | None
-    is_metered: bool = False
+
+
+def stretch(reread: int) -> int:
+    """Returns how much new log a peek may cover, if it must first read `reread` bytes again."""
+    # An open transaction holds the restart point back. Pieces of a fixed size would then take quadratic time.
+    return max(SMALLEST_BYTES, min(reread // 2, USUAL_BYTES), reread // _MOST_REREAD_TIMES)
+
+
+def counters(connection: Connection) -> list[int]:
+    """Returns what sessions have reported: bytes put into TOAST tables, bytes logged, and changes to relations.
+
+    The list is empty if the server keeps no such statistics.
+    """
+    try:
+        found = connection.execute(
+            "SELECT (SELECT sum(pg_stat_get_tuples_inserted(oid)) FROM pg_class WHERE relkind = 't'), wal_bytes, "
+            "pg_stat_get_tuples_updated('pg_class'::regclass) + pg_stat_get_tuples_deleted('pg_class'::regclass) "
+            "FROM pg_stat_wal WHERE current_setting('track_counts')::bool"
+        ).fetchone()
+    except psycopg.Error as error:
+        if is_transient(error):
+            raise
+        return []
+    return [_TOAST_CHUNK_BYTES * int(found[0]), int(found[1]), int(found[2])] if found else []
 
 
 def _lacks_toast(before: list[int], now: list[int]) -> bool:
     """Returns whether two counts show that the log between them has few values of TOAST tables."""
+    if min(len(before), len(now)) <= 1:
+        return False
     written, toasted, reported, relations = (new - old for old, new in zip(before, now, strict=True))
     # A procedure that commits in a loop reports nothing until it ends, and DROP or TRUNCATE can discard counts.
-    return abs(toasted) <= SMALLEST_BYTES and written - _PADDING * reported <= LARGEST_BYTES and not relations
+    return abs(toasted) <= SMALLEST_BYTES and written - _PADDING * reported <= USUAL_BYTES and not relations
 
 
 class Pieces:
@@ -44,44 +72,18 @@ class Pieces:
 
     def __init__(self, slot: ReplicationSlot, position: SlotPosition, end: int) -> None:
         self.slot, self.end = slot, end
-        self.counted = position.get("counted")
-        self._may_meter = False
+        self.counted = before = position.get("counted") or []
+        # A publication keeps other tables out of the temporary files.
+        self._entries_suffice = bool(slot.publication)
         # An older count only errs on the safe side, so short cycles need not ask.
-        if not slot.publication and (self.counted is None or not 0 <= end - self.counted[0] <= SMALLEST_BYTES):
-            before, now = self.counted, metering.counters(slot)
-            self.counted = now and [end, *now]
-            self._may_meter = bool(before and self.counted and _lacks_toast(before, self.counted))
-        self._span: int | None = end - position["lsn"]
-        """How much log a metered peek may cover. It is None after a stretch in which nothing committed."""
-        self._decoded = 0
+        if not (slot.publication or (before and 0 <= end - before[0] <= SMALLEST_BYTES)):
+            self.counted = [end, *counters(slot.connection)]
+            self._entries_suffice = _lacks_toast(before, self.counted)
 
-    def next(self, start: int, entries: int | None, is_limit_firm: bool) -> Piece:
+    def next(self, start: int, entries: int | None, is_stuck: bool) -> Piece:
         """Returns the piece that begins at `start`. With no limit on the `entries`, it is all the rest."""
-        # A publication keeps other tables out of the temporary files, so the number of entries bounds those.
-        if entries is None or self.slot.publication or self.end - start <= SMALLEST_BYTES:
+        if entries is None or self._entries_suffice or self.end - start <= SMALLEST_BYTES:
             return Piece(self.end, entries)
-        if self._span is None:
-            return Piece(self.end, min(entries, _FEW_ENTRIES))
-        if not self._may_meter:
-            share = (start - self.slot.restart_point()) // _REREAD_TIMES
-            return Piece(min(self.end, start + min(max(share, SMALLEST_BYTES), LARGEST_BYTES)), entries)
-        upto = min(self.end, start + self._span)
-        _, self._decoded = metering.decoded(self.slot.connection, self.slot.name)
-        if upto - start <= METERED_BYTES:
-            return Piece(upto, entries)
-        # A peek that stops after a large transaction leaves the next one to decode all of that again.
-        return Piece(upto, entries if is_limit_firm else None, is_metered=True)
-
-    def was_too_large(self) -> None:
-        self._span = METERED_BYTES
-
-    def was_read(self, is_stuck: bool) -> None:
         if is_stuck:
-            self._span = None
-        elif self._span is None:
-            self._span = METERED_BYTES
-        elif self._may_meter:
-            # The next stretch is as long as would fill three quarters of a piece, were it like this one.
-            size = metering.decoded(self.slot.connection, self.slot.name)[1] - self._decoded
-            span = 3 * self._span * METERED_BYTES // max(4 * size, METERED_BYTES)
-            self._span = max(span, METERED_BYTES)
+            return Piece(self.end, min(entries, _FEW_ENTRIES))
+        return Piece(min(self.end, start + stretch(start - self.slot.restart_point())), entries)

@@ -99,7 +99,7 @@ class TestDecodingReader(_PluginReader):
 
     def advice(self, log_bytes: int) -> str:
         others = self.decoded - self.received
-        if log_bytes < log.PIECE_BYTES or others < max(_MANY_ENTRIES, self.received):
+        if log_bytes < log.ADVICE_BYTES or others < max(_MANY_ENTRIES, self.received):
             return ""
         return (
             f"In {log_bytes >> 20:,} MB of log, the source decoded {others:,} changes to tables that this cycle did "

@@ -33,5 +33,5 @@ class SlotPosition(TypedDict):
     """Why the server cannot decode the log after `lsn`."""
     advised: NotRequired[bool]
     """Whether an event has advised a publication."""
-    counted: NotRequired[list[int] | None]
+    counted: NotRequired[list[int]]
     """A place in the log, and the server's statistics when the log ended there. They size the next peeks."""

@@ -39,25 +39,20 @@ def current(connection: Connection) -> Point:
     return Point(int(timeline, 16), int(lsn))
 
 
-def connect_again(connection: Connection, replication: str | None = None) -> Connection:
-    """Opens another connection to the same server, with none of our settings."""
+def replication_command(connection: Connection, command: str) -> list[bytes | None]:
+    """Runs a command that has no equivalent in SQL, on a replication connection. Returns its first row, if any."""
     info = connection.info
     # The connection string may list several hosts, of which this is the one that answered.
     address = {"host": info.host, "hostaddr": info.hostaddr, "port": info.port}
-    return psycopg.connect(
+    with psycopg.connect(
         info.dsn,
         **address,  # type: ignore[arg-type]
         password=info.password or None,
-        replication=replication,
+        replication="database",
         connect_timeout=_CONNECT_SECONDS,
         autocommit=True,
         prepare_threshold=None,
-    )
-
-
-def replication_command(connection: Connection, command: str) -> list[bytes | None]:
-    """Runs a command that has no equivalent in SQL, on a replication connection. Returns its first row, if any."""
-    with connect_again(connection, "database") as sender:
+    ) as sender:
         result = sender.execute(command.encode()).pgresult
         return [result.get_value(0, n) for n in range(result.nfields)] if result and result.ntuples else []
 
