@@ -4,6 +4,7 @@ import pytest
 
 from airflow_ddl_provider import TableOptions
 from airflow_ddl_provider.engine import reading
+from airflow_ddl_provider.sources.postgres import log
 from airflow_ddl_provider.targets.sql import postgres, postgres_merging
 
 pytestmark = pytest.mark.parametrize("target_kind", ["postgres"])
@@ -59,3 +60,14 @@ def test_a_row_that_appears_above_the_highest_key_is_merged(world, copied, monke
     monkeypatch.setattr(postgres_merging.PostgresMerger, "merge", merge)
     [change] = world.settle(CHANGES)
     assert (change.written, change.deleted) == (15, 3)
+
+
+def test_a_source_may_name_a_deleted_key_twice(world, copied, monkeypatch):
+    monkeypatch.setattr(log, "distinct", lambda keys: keys)
+    world.sql("CREATE TABLE u (id text PRIMARY KEY, v int); INSERT INTO u VALUES ('7')")
+    world.subscribe(tables=["public.u"], overrides={"public.u": TableOptions(types={"id": "integer"})})
+    world.hook.sync()
+    world.sql("UPDATE u SET v = 1; DELETE FROM u; INSERT INTO u VALUES ('1'), ('2'), ('3')")
+    [change] = world.hook.sync()
+    assert (change.written, change.deleted) == (3, 1)
+    assert world.target.sql("SELECT id FROM u ORDER BY id") == [(1,), (2,), (3,)]

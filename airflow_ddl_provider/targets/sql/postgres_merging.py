@@ -103,14 +103,14 @@ class PostgresMerger(SqlMerger):
         return batch[self.key[0].label].cast(pa.int64())
 
     def _has_distinct_numbers(self, patch: Patch) -> bool:
-        """Returns whether the keys are integers, none both written and deleted, as a source's 1 and 01 could be."""
+        """Returns whether the keys are integers, and no deleted one comes twice. MERGE writes a row only once."""
         if [column.type.kind for column in self.key] != [Kind.INTEGER]:
             return False
         try:
             rows, deleted = (pa.chunked_array(map(self._numbers, s), pa.int64()) for s in (patch.rows, patch.deleted))
         except pa.ArrowInvalid:
             return False
-        return not pc.any(pc.is_in(rows, deleted)).as_py()
+        return len(pc.unique(deleted)) == len(deleted) and not pc.any(pc.is_in(rows, deleted)).as_py()
 
     def _side(self, rows: Spool, top: int, above: bool) -> Iterator[pa.RecordBatch]:
         for batch in rows:
