@@ -35,3 +35,21 @@ def test_a_description_holds_until_its_table_changes(world):
             assert descriptions[f"db/{oid}"].holds(connection), change
             world.source.sql(change)
             assert not descriptions[f"db/{oid}"].holds(connection), change
+
+
+def test_a_description_looks_at_the_publication_only_for_its_own_table(world):
+    world.sql(f"{SCHEMA}; CREATE TABLE parts.child () INHERITS (two); ALTER PUBLICATION p ADD TABLE ONLY two")
+    [(oid, other)] = world.sql("SELECT 't'::regclass::oid, 'two'::regclass::oid")
+    changes = ["ALTER PUBLICATION p ADD TABLE parts.child", "ALTER PUBLICATION p DROP TABLE parts.child"]
+    with world.source.connect() as connection:
+        if connection.info.server_version >= 150000:
+            world.source.sql("CREATE SCHEMA apart; ALTER TABLE parts.child SET SCHEMA apart")
+            changes = [change.replace("parts.", "apart.") for change in changes]
+            changes += [f"ALTER PUBLICATION p {verb} TABLES IN SCHEMA apart" for verb in ("ADD", "DROP")]
+        for change in changes:
+            descriptions = {}
+            catalog.describe(connection, "db", [oid, other], "p", descriptions)
+            assert descriptions[f"db/{other}"].holds(connection), change
+            world.source.sql(change)
+            assert descriptions[f"db/{oid}"].holds(connection), change
+            assert not descriptions[f"db/{other}"].holds(connection), change

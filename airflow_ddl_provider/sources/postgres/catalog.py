@@ -16,6 +16,7 @@ from psycopg.rows import namedtuple_row
 from airflow_ddl_provider.drivers.postgres import Connection
 from airflow_ddl_provider.model.schema import Column, Table, Trait
 from airflow_ddl_provider.model.types import Kind
+from airflow_ddl_provider.model.updating import updated
 from airflow_ddl_provider.sources.postgres import references, timescale
 from airflow_ddl_provider.sources.postgres.encoding import has_escapes, unconverted
 from airflow_ddl_provider.sources.postgres.fingerprint import Facts, facts_of, with_digests
@@ -48,7 +49,8 @@ WITH RECURSIVE paths AS (
     WHERE NOT i.inhdetachpending AND c.relpersistence <> 't'
 ), tree AS (SELECT root, oid, string_agg(attached, ' ' ORDER BY attached) AS attached FROM paths GROUP BY root, oid)
 SELECT t.root, t.oid, t.attached, n.nspname, c.relname, c.relkind, c.relpersistence, c.relreplident, c.relfilenode,
-    c.relispartition, c.xmin::text AS class_xmin, y.xmin::text AS type_xmin, n.xmin::text AS schema_xmin,
+    c.relnamespace, c.relispartition,
+    c.xmin::text AS class_xmin, y.xmin::text AS type_xmin, n.xmin::text AS schema_xmin,
     (SELECT min(oid::int8) FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p') AS primary_key,
     CASE WHEN %(published)s THEN (SELECT min(xmin::text) FROM pg_depend
         WHERE classid = 1259 AND objid = c.oid AND refclassid = 2615) END AS placed,
@@ -107,7 +109,7 @@ def listing(connection: Connection, database: str) -> list[Table]:
     for oid, schema, name, wildcard, is_partition, parents in rows:
         table = Table(f"{database}/{oid}", schema, name, (), wildcard=wildcard)
         ids = tuple(f"{database}/{parent}" for parent in parents)
-        tables.append(replace(table, part_of=ids[0]) if is_partition or oid in chunks else replace(table, parents=ids))
+        tables.append(replace(table, part_of=ids[0]) if is_partition or oid in chunks else updated(table, parents=ids))
     return tables
 
 
@@ -116,26 +118,35 @@ class Description:
     """A table with the inputs that it was made from, so that a later look need not make it again."""
 
     table: Table
-    digest: int
-    """The sum of the digests of its rows of `_RELATIONS` and `_COLUMNS`."""
-    type_oids: Sequence[int]
+    tree: Sequence[Any]
+    attributes: Sequence[Any]
+    """The table's rows of `_RELATIONS` and of `_COLUMNS`, each with its digest."""
     types: PostgresTypes
     chunks: Mapping[int, Any]
     publication: Publication | None
+    """This field and the two before are shared by all the tables that were described together."""
 
     def holds(self, connection: Connection) -> bool:
         """Returns whether `describe` would give this session the same table, apart from its constraints."""
-        if facts_of(self.table).get("names") or any(column.money_scale is not None for column in self.table.columns):
+        if facts_of(self.table).get("names") or any(map(_holds_money, self.table.columns)):
             return False
         values = {"oids": f"'{{{oid_of(self.table)}}}'", "published": self.publication is not None}
         rows = " UNION ALL ".join(f"SELECT digest FROM ({with_digests(q % values)}) r" for q in (_RELATIONS, _COLUMNS))
+        digest = sum(row.digest for row in (*self.tree, *self.attributes))
+        chunks = {relation.oid: self.chunks[relation.oid] for relation in self.tree if relation.oid in self.chunks}
+        published = self.publication and self.publication.about(self.tree)
         with unconverted(connection):
             return (
-                connection.execute(f"SELECT sum(digest) FROM ({rows}) r".encode()).fetchone() == (self.digest,)
-                and self.types.are_unchanged(connection, self.type_oids)
-                and timescale.chunks(connection, list(self.chunks)) == self.chunks
-                and self.publication == (self.publication and Publication.read(connection, self.publication.name))
+                connection.execute(f"SELECT sum(digest) FROM ({rows}) r".encode()).fetchone() == (digest,)
+                and self.types.are_unchanged(connection, (attribute.atttypid for attribute in self.attributes))
+                and timescale.chunks(connection, list(chunks)) == chunks
+                and published == (published and Publication.read(connection, published.name, self.tree))
             )
+
+
+def _holds_money(column: Column) -> bool:
+    element = column.logical and column.logical.element
+    return column.money_scale is not None or bool(element and element.native == "money")
 
 
 def describe(
@@ -164,17 +175,16 @@ def _describe(connection: Connection, database: str, oids: Sequence[int], public
     relations, columns = grouped(with_digests(_RELATIONS)), grouped(with_digests(_COLUMNS))
     constraints = grouped(_CONSTRAINTS)
     types = PostgresTypes(connection, {column.atttypid for group in columns.values() for column in group})
-    published = Publication.read(connection, publication) if publication else None
-    chunks = timescale.chunks(connection, [r.oid for tree in relations.values() for r in tree if r.relkind == "r"])
+    members = [relation for tree in relations.values() for relation in tree]
+    published = Publication.read(connection, publication, members) if publication else None
+    chunks = timescale.chunks(connection, [relation.oid for relation in members if relation.relkind == "r"])
     found = []
     for oid, tree in relations.items():
         table = _table(f"{database}/{oid}", tree, columns[oid], types, chunks)
         table = _with_value_facts(connection, table, columns[oid], types)
-        table = replace(table, constraints=tuple(constraint.text for constraint in constraints[oid]))
+        table = updated(table, constraints=tuple(constraint.text for constraint in constraints[oid]))
         table = _as_published(table, tree, columns[oid], published) if published else table
-        digest, type_oids = sum(row.digest for row in (*tree, *columns[oid])), [c.atttypid for c in columns[oid]]
-        own_chunks = {relation.oid: chunks[relation.oid] for relation in tree if relation.oid in chunks}
-        found.append(Description(table, digest, type_oids, types, own_chunks, published))
+        found.append(Description(table, tree, columns[oid], types, chunks, published))
     return found
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from airflow_ddl_provider.drivers import quote
@@ -13,7 +13,7 @@ from airflow_ddl_provider.model.errors import Problem, SetupError
 # Through JSON, because PostgreSQL 14 has neither row filters nor column lists, and EXCEPT came with 19.
 _TABLES = """
 SELECT prrelid, oid, coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL
-FROM pg_publication_rel r WHERE prpubid = %s
+FROM pg_publication_rel r WHERE prpubid = %s AND prrelid = ANY (%s::oid[])
 """
 _EXCEPTED = """
 WITH RECURSIVE excepted(oid) AS (
@@ -24,9 +24,10 @@ WITH RECURSIVE excepted(oid) AS (
 )
 SELECT oid FROM excepted
 """
-_SCHEMAS = (
-    "SELECT nspname, m.oid FROM pg_publication_namespace m JOIN pg_namespace n ON n.oid = pnnspid WHERE pnpubid = %s"
-)
+_SCHEMAS = """
+SELECT nspname, m.oid FROM pg_publication_namespace m JOIN pg_namespace n ON n.oid = pnnspid
+WHERE pnpubid = %s AND pnnspid = ANY (%s::oid[])
+"""
 
 _WITHOUT_IDENTITY = """
 SELECT schemaname, tablename FROM pg_publication_tables p
@@ -60,7 +61,8 @@ class Publication:
     """The tables of FOR ALL TABLES EXCEPT, and their partitions."""
 
     @classmethod
-    def read(cls, connection: Connection, name: str) -> Publication:
+    def read(cls, connection: Connection, name: str, relations: Sequence[Any]) -> Publication:
+        """Returns what the publication says of these relations, which have an `oid` and a `relnamespace`."""
         found = connection.execute(
             "SELECT oid, xmin::text, puballtables, pubviaroot, pubinsert AND pubupdate AND pubdelete "
             "FROM pg_publication WHERE pubname = %s",
@@ -81,10 +83,21 @@ class Publication:
             # Only the statistics remember a table that was put on the EXCEPT list and taken off again.
             [(removed,)] = connection.execute("SELECT pg_stat_get_tuples_deleted('pg_publication_rel'::regclass)")
             version += f"/{removed}" if removed else ""
-        tables = {table: (member, filtered) for table, member, filtered in connection.execute(_TABLES, (oid,))}
-        schemas = connection.execute(_SCHEMAS, (oid,)).fetchall() if connection.info.server_version >= 150000 else []
-        excepted = frozenset(table for (table,) in connection.execute(_EXCEPTED, (oid,)))
-        return cls(name, oid, version, everything, via_root, tables, dict(schemas), excepted)
+        has_schemas = connection.info.server_version >= 150000
+        oids, namespaces = [r.oid for r in relations], list({r.relnamespace for r in relations})
+        tables = {table: (member, filtered) for table, member, filtered in connection.execute(_TABLES, (oid, oids))}
+        schemas = connection.execute(_SCHEMAS, (oid, namespaces)).fetchall() if has_schemas else []
+        excepted = frozenset(table for (table,) in connection.execute(_EXCEPTED, (oid,))) if everything else frozenset()
+        return cls(name, oid, version, everything, via_root, tables, dict(schemas), excepted.intersection(oids))
+
+    def about(self, relations: Sequence[Any]) -> Publication:
+        """Returns what `read` would have given for only these relations."""
+        return replace(
+            self,
+            tables={r.oid: self.tables[r.oid] for r in relations if r.oid in self.tables},
+            schemas={r.nspname: self.schemas[r.nspname] for r in relations if r.nspname in self.schemas},
+            excepted=self.excepted.intersection(r.oid for r in relations),
+        )
 
     def membership(self, root: Any) -> str | None:
         """Returns a text that changes whenever the table may have been left out for a time. None if it is out now."""

@@ -146,7 +146,7 @@ class ReplicationSlot:
 
     def _reader(self) -> str:
         """Identifies the publication by its OID, since one that is newer than the slot cannot be read through it."""
-        return f"publication {Publication.read(self.connection, self.publication).oid}" if self.publication else ""
+        return f"publication {Publication.read(self.connection, self.publication, ()).oid}" if self.publication else ""
 
     def _identity(self) -> str:
         for obstacle in self.obstacles():
