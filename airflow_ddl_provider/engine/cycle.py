@@ -148,11 +148,13 @@ class Cycle:
         forecast.refresh(observation)
         planner = Planner(observation, self.only)
         plans, idle = [], {tracked.record.uid: tracked.record for tracked in planner.running}
-        for tracked in planner.due():
-            del idle[tracked.record.uid]
-            with self._isolated(tracked.record):
-                plans.append(planner.plan(tracked))
-                self._announce(plans[-1])
+        changed = [r.stamp.layout.identifier for r in idle.values() if r.stamp and self.session.backlog[r.uid]]
+        with self.context.target.expecting(changed):
+            for tracked in planner.due():
+                del idle[tracked.record.uid]
+                with self._isolated(tracked.record):
+                    plans.append(planner.plan(tracked))
+                    self._announce(plans[-1])
         if stopping := [planned for planned in plans if planned.plan.action == Action.STOP]:
             stop_all(self.session, stopping, observation.tables)
             return []

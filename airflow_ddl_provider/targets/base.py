@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -226,6 +227,10 @@ class Target(TargetCapabilities, ABC):
 
     @abstractmethod
     def inspect(self, identifier: TableIdentifier) -> InspectedTable | None: ...
+
+    def expecting(self, identifiers: Iterable[TableIdentifier]) -> AbstractContextManager[None]:
+        """Surrounds work that will look at these tables in turn, so that the target may read many of them at once."""
+        return nullcontext()
 
     @abstractmethod
     def stamped(self, schema: str) -> list[InspectedTable]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,6 @@ import psycopg
 import pyarrow as pa
 
 from airflow_ddl_provider.drivers import literal, postgres, quote
-from airflow_ddl_provider.drivers.postgres_types import type_of
 from airflow_ddl_provider.model.errors import Problem, ReloadNeeded, TransientError
 from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
@@ -30,6 +28,7 @@ from airflow_ddl_provider.targets.sql.dialect import (
     refused,
     unwritable,
 )
+from airflow_ddl_provider.targets.sql.postgres_catalog import PostgresCatalog
 from airflow_ddl_provider.targets.sql.postgres_ddl import PostgresRules
 from airflow_ddl_provider.targets.sql.postgres_encoding import ServerEncoding
 from airflow_ddl_provider.targets.sql.postgres_merging import PostgresMerger, columns_where
@@ -38,15 +37,6 @@ from airflow_ddl_provider.targets.sql.postgres_view_rebuild import ViewRebuild, 
 from airflow_ddl_provider.targets.sql.postgres_views import views_over, with_dependents
 from airflow_ddl_provider.targets.sql.stamps import STAMPS, StoredStamp
 from airflow_ddl_provider.targets.sql.target import SqlTarget
-
-_COLUMNS = f"""
-SELECT c.oid, (SELECT oid FROM pg_class WHERE relnamespace = n.oid AND relname = '{STAMPS}'), k.conname, k.conkey,
-    a.attnum, a.attname, format_type(a.atttypid, a.atttypmod), NOT a.attnotnull
-FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-LEFT JOIN pg_constraint k ON k.conrelid = c.oid AND k.contype = 'p'
-LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-WHERE n.nspname = {{schema}} AND c.relname = {{name}} ORDER BY a.attnum
-"""
 
 # An object of someone else's that depends on a column. The detail names it, and holds no value.
 _DEPENDED_ON = ("0A000", "2BP01")
@@ -65,6 +55,10 @@ class PostgresTarget(PostgresRules, SqlTarget):
     @property
     def connection(self) -> postgres.Connection:
         return self.session.connection
+
+    @cached_property
+    def catalog(self) -> PostgresCatalog:
+        return PostgresCatalog(self)
 
     @cached_property
     def encoding(self) -> ServerEncoding:
@@ -141,6 +135,8 @@ class PostgresTarget(PostgresRules, SqlTarget):
 
     @contextmanager
     def transaction(self, identifier: TableIdentifier) -> Iterator[None]:
+        # What we write may outdate what was read ahead.
+        self.catalog.expect(())
         with self._errors(identifier), self.session.transaction():
             # The ledger retires keys once we have committed, so the commit must last.
             self.connection.execute(
@@ -184,14 +180,19 @@ class PostgresTarget(PostgresRules, SqlTarget):
         self.execute("; ".join(self.stamping(identifier, token, self.encoding.escaped(stamp), marks)))
 
     def describe_stamped(self, identifier: TableIdentifier) -> tuple[Inspected | None, StoredStamp | None]:
-        # The description already says whether the table of stamps exists.
-        if (table := self.describe(identifier)) is None or table.marks["stamps"] is None:
-            return table, None
-        stamps = name_of(self.stamps_of(identifier.schema))
-        query = f"SELECT token, stamp, marks FROM {stamps} WHERE {self.stamp_condition(identifier)}"
-        for token, stamp, marks in self.query(query):
-            return table, StoredStamp(identifier, token, stamp, json.loads(marks))
-        return table, None
+        if self._lacking(str(identifier)):
+            return None, None
+        # In another encoding, one table's names could fail the query for the others.
+        is_utf8 = self.connection.info.parameter_status("server_encoding") == "UTF8"
+        return self.catalog.describe_stamped(identifier, read_ahead=is_utf8)
+
+    @contextmanager
+    def expecting(self, identifiers: Iterable[TableIdentifier]) -> Iterator[None]:
+        self.catalog.expect(identifiers)
+        try:
+            yield
+        finally:
+            self.catalog.expect(())
 
     def prepare_schema(self, identifier: TableIdentifier) -> None:
         """Creates the schema and its stamps table under a lock, since two writers would collide in doing so."""
@@ -222,19 +223,7 @@ class PostgresTarget(PostgresRules, SqlTarget):
         return postgres.copy_out(self.connection, query, [column.label for column in columns])
 
     def describe(self, identifier: TableIdentifier) -> Inspected | None:
-        if self._lacking(str(identifier)):
-            return None
-        rows = self.query(_COLUMNS.format(schema=literal(identifier.schema), name=literal(identifier.name)))
-        if not rows:
-            return None
-        oid, stamps_oid, key_name, key = rows[0][:4]
-        columns = tuple(
-            TargetColumn(number, 0, name, type_of(spelling), nullable)
-            for *_, number, name, spelling, nullable in rows
-            if number
-        )
-        marks = {"oid": oid, "stamps": stamps_oid, "columns": {column.name: column.id for column in columns}}
-        return Inspected(TableLayout(identifier, columns, tuple(key or ()), key_name=key_name), marks)
+        return None if self._lacking(str(identifier)) else self.catalog.describe(identifier)
 
     def exists(self, identifier: TableIdentifier) -> bool:
         return not self._lacking(str(identifier)) and bool(
@@ -267,8 +256,9 @@ class PostgresTarget(PostgresRules, SqlTarget):
             columns = tuple(replace(column, comment=escaped(column.comment)) for column in layout.columns)
             return replace(layout, columns=columns, comment=escaped(layout.comment))
 
-        before = schema_update.before and spelled(schema_update.before)
-        return postgres_ddl.script(replace(schema_update, before=before, after=spelled(schema_update.after)))
+        before, after = schema_update.before and spelled(schema_update.before), spelled(schema_update.after)
+        same = before is schema_update.before and after is schema_update.after
+        return postgres_ddl.script(schema_update if same else replace(schema_update, before=before, after=after))
 
     def keep_private(self, identifier: TableIdentifier) -> None:
         postgres_grants.revoke_defaults(self.connection, name_of(identifier), shared=identifier.name == STAMPS)

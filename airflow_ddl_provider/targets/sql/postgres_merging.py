@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from airflow_ddl_provider.drivers import literal, quote
+from airflow_ddl_provider.drivers.postgres import Connection
 from airflow_ddl_provider.model.layout import TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.model.types import Kind
@@ -20,6 +21,7 @@ from airflow_ddl_provider.rows.values import STRING
 from airflow_ddl_provider.targets.base import Patch, Written
 from airflow_ddl_provider.targets.sql.dialect import Dialect, names
 from airflow_ddl_provider.targets.sql.merging import Incoming, SqlMerger, Values, assignments
+from airflow_ddl_provider.targets.sql.postgres_catalog import PostgresCatalog
 
 FEW_ROWS, FEW_BYTES = 200, 256 << 10
 MANY_ROWS = 10_000
@@ -27,7 +29,7 @@ MANY_ROWS = 10_000
 
 # Two rows can trade values only in a unique index other than the key's. A partition may have one of its own.
 _MAY_COLLIDE = """
-SELECT current_setting('server_version_num')::int, relhassubclass OR EXISTS (
+SELECT relhassubclass OR EXISTS (
     SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND (NOT indisprimary OR EXISTS (
         SELECT FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (indkey) AND attname NOT IN ({key})
     ))
@@ -58,7 +60,10 @@ class _Split(Incoming[str]):
     top: int
 
 
-class _Settings(Protocol):
+class _Postgres(Protocol):
+    connection: Connection
+    catalog: PostgresCatalog
+
     def set_local(self, setting: str, value: str) -> None: ...
 
 
@@ -78,7 +83,7 @@ class PostgresMerger(SqlMerger):
             return super().bring(name, columns, rows)
         fields, setting = [f"c{number}" for number in range(len(columns))], f"airflow_ddl_provider.brought_{name}"
         records = [record for batch in rows for record in batch.rename_columns(fields).to_pylist()]
-        cast(_Settings, self.dialect).set_local(setting, json.dumps(records, ensure_ascii=False))
+        cast(_Postgres, self.dialect).set_local(setting, json.dumps(records, ensure_ascii=False))
         # The function reads each text as COPY does. A cast would cut a value that is too long.
         definitions, selected = [], []
         for field, column in zip(fields, columns, strict=True):
@@ -168,11 +173,10 @@ class PostgresMerger(SqlMerger):
         return Written(changed - gone, gone)
 
     def upsert(self, rows: str, columns: Sequence[TargetColumn], values: Values) -> int:
-        key = ", ".join(literal(column.name) for column in self.key)
-        [(version, may_collide)] = self.dialect.query(_MAY_COLLIDE.format(table=literal(self.table), key=key))
+        version = cast(_Postgres, self.dialect).connection.info.server_version
         upsert = self._merge if version >= 150000 else super().upsert
         # More than 64 savepoints in a transaction slow down every reader, so only a further unique index gets one.
-        if not may_collide:
+        if not self._may_collide():
             return upsert(rows, columns, values)
         self.dialect.execute("SAVEPOINT upsert")
         try:
@@ -185,6 +189,13 @@ class PostgresMerger(SqlMerger):
             if self.dialect.query(f"SELECT FROM pg_constraint WHERE confrelid = {literal(self.table)}::regclass"):
                 raise
         return self._reinsert(rows, columns, values) + super().upsert(rows, columns, values)
+
+    def _may_collide(self) -> bool:
+        key = [column.name for column in self.key]
+        if cast(_Postgres, self.dialect).catalog.sole_keys.get(self.table) == set(key):
+            return False
+        query = _MAY_COLLIDE.format(table=literal(self.table), key=", ".join(map(literal, key)))
+        return self.dialect.query(query) == [(True,)]
 
     def _merge(self, rows: str, columns: Sequence[TargetColumn], values: Values, gone: str = "") -> int:
         expressions = self.expressions(columns, values)

@@ -94,9 +94,10 @@ class JointCommit:
     def _attempt(self) -> dict[int, Written]:
         """Commits the waiting writes, or as many of them as the database has locks for."""
         target, done, checked_at = self.target, dict[int, Written](), time.monotonic()
-        self.stamps = target.stamps_of(next(iter(self.waiting.values())).schema_update.after.identifier.schema)
+        identifiers = [write.schema_update.after.identifier for write in self.waiting.values()]
+        self.stamps = target.stamps_of(identifiers[0].schema)
         try:
-            with target.transaction(self.stamps):
+            with target.transaction(self.stamps), target.expecting(identifiers):
                 if self.checks_at_once:
                     target.execute(target.check_at_once)
                 if self.met_lock and target.wait_briefly:
