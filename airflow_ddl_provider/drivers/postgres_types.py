@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from airflow_ddl_provider.model.types import Kind, Type
 
@@ -28,6 +29,7 @@ _PLAIN = {
 }
 
 
+@lru_cache(1024)
 def type_of(spelling: str) -> Type:
     """Returns the type for a spelling of `format_type`."""
     sizes = re.search(r"\((\d+)(?:,(-?\d+))?\)", spelling)

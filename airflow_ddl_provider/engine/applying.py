@@ -25,6 +25,7 @@ from airflow_ddl_provider.model.plan import Action
 from airflow_ddl_provider.model.schema import ResyncReason
 from airflow_ddl_provider.model.states import SYSTEM, Severity, State, now
 from airflow_ddl_provider.model.sync_columns import commit_time, former_names, without_sync_columns
+from airflow_ddl_provider.model.updating import updated
 from airflow_ddl_provider.rows.checksum import Checksum
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.sources.base import Bound, Size, Snapshot
@@ -109,8 +110,8 @@ def _read(
     )
     optional = plan.action == Action.NONE and same and record.writing is None
     write = Write(planned.inspected, stamp, plan.schema_update, optional=optional, scrub=_removes_excluded(planned))
-    write = replace(write, drop_deleted=plan.schema_update.ends_soft_deletes, touch_all=plan.touch_all)
-    write = replace(write, damaged=record.overwritten or bool(record.damage))
+    write = updated(write, drop_deleted=plan.schema_update.ends_soft_deletes, touch_all=plan.touch_all)
+    write = updated(write, damaged=record.overwritten or bool(record.damage))
     copied = without_sync_columns(plan.schema_update)
     reader = Reader(context, snapshot, planned.tracked, plan.schema_update.after)
     touched = session.resyncs(record, ResyncReason.TOUCHED) or (
@@ -185,7 +186,9 @@ def _commit_of(
     earlier = None if write.has_all_rows or planned.stamp is None else planned.stamp.lossy
     lossy = planned.tracked.policy.unfit if tally.nulled or tally.truncated else earlier
     keys = reader.all_keys() if key_spellings.unspelled(write.schema_update) else Spool()
-    return PreparedCommit(planned, replace(write, stamp=replace(write.stamp, lossy=lossy)), rows, tally, leaving, keys)
+    if lossy != write.stamp.lossy:
+        write = replace(write, stamp=replace(write.stamp, lossy=lossy))
+    return PreparedCommit(planned, write, rows, tally, leaving, keys)
 
 
 def _removes_excluded(planned: PlannedTable) -> bool:
@@ -215,7 +218,7 @@ def _next_stamp(session: LedgerSession, planned: PlannedTable) -> Stamp:
         batch=session.header.last_batch,
         source=source,
         layout=schema_update.after,
-        bindings=replace(record.bindings, suspects=()),
+        bindings=updated(record.bindings, suspects=()),
         excluded=tuple(sorted(planned.tracked.resolved.excluded)),
         filters=planned.tracked.resolved.filters,
         held=tuple(held),

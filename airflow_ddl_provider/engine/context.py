@@ -24,6 +24,7 @@ from airflow_ddl_provider.model.options import ResolvedOptions, resolve, trace
 from airflow_ddl_provider.model.policy import Policy
 from airflow_ddl_provider.model.schema import Table
 from airflow_ddl_provider.model.subscription import Capture, Subscription
+from airflow_ddl_provider.model.updating import updated
 from airflow_ddl_provider.sources.base import Snapshot, Source
 from airflow_ddl_provider.targets.base import Target
 
@@ -109,8 +110,8 @@ class Context:
         table, filters, fault = filtered(self.source, table, bindings)
         table = snapshot.narrowed(table, record.seen) if table.where else table
         last_key = record.seen.key if record.seen and record.seen.id == table.id else ()
-        resolved = replace(resolve(self.subscription, table, bindings, last_key), hash_key=self.hash_key)
-        resolved = replace(resolved, filters=filters, problem=resolved.problem or fault)
+        resolved = updated(resolve(self.subscription, table, bindings, last_key), hash_key=self.hash_key)
+        resolved = updated(resolved, filters=filters, problem=resolved.problem or fault)
         if resolved.hashed and isinstance(self.hash_key, TableError):
             cause = f"{table.full_name} has columns to hash. {self.hash_key.cause}"
             resolved = replace(resolved, problem=resolved.problem or TableError(cause, self.hash_key.remedy))

@@ -17,6 +17,7 @@ from airflow_ddl_provider.model.options import ResolvedOptions
 from airflow_ddl_provider.model.schema import ResyncReason
 from airflow_ddl_provider.model.states import Severity
 from airflow_ddl_provider.model.types import AUTO
+from airflow_ddl_provider.model.updating import updated
 
 
 def note(session: LedgerSession, record: TableRecord, required: Iterable[RequiredType]) -> None:
@@ -55,7 +56,7 @@ def refresh(context: Context, session: LedgerSession, tracked: TrackedTable) -> 
 
 
 def with_required_types(resolved: ResolvedOptions, record: TableRecord) -> ResolvedOptions:
-    return replace(resolved, required_types={required.column: required.type for required in record.required_types})
+    return updated(resolved, required_types={required.column: required.type for required in record.required_types})
 
 
 def column_types(context: Context, tracked: TrackedTable) -> ColumnTypes:

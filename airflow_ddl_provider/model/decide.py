@@ -19,6 +19,7 @@ from airflow_ddl_provider.model.reconciliation import Outcome, reconcile
 from airflow_ddl_provider.model.row_filters import filter_drift
 from airflow_ddl_provider.model.schema import Table, Trait
 from airflow_ddl_provider.model.sync_columns import Stranded, touch_reason
+from airflow_ddl_provider.model.updating import updated
 
 _RELOAD = "Reload the table."
 LOAD_BEGUN = "a load was begun"
@@ -88,8 +89,8 @@ def decide(drift: Drift, policy: Policy, capabilities: TargetCapabilities) -> Ta
     outcome.notes += refiltered.notes
     changes = (*_source_changes(drift), *outcome.changes)
     plan = _unhindered(drift, changes, choice.schema_update, outcome, capabilities)
-    plan = replace(plan, applied_statements=choice.applied_statements, notes=(*choice.notes, *outcome.notes))
-    plan = replace(plan, narrows=refiltered.narrows)
+    plan = updated(plan, applied_statements=choice.applied_statements, notes=(*choice.notes, *outcome.notes))
+    plan = updated(plan, narrows=refiltered.narrows)
     plan = _with_touch(plan, drift, capabilities, choice.converts)
     if hindrance := _hindrance(drift, policy, plan, outcome):
         action, cause, next_step = hindrance
@@ -235,7 +236,7 @@ def _unhindered(
     defaults = {} if reread else dict(outcome.initial_defaults)
     if schema_update.before and not schema_update.clear:
         defaults |= {column.id: "f" for column in schema_update.added if column.sync == "deleted_flag"}
-    schema_update = replace(schema_update, initial_defaults=defaults)
+    schema_update = updated(schema_update, initial_defaults=defaults)
     statements = tuple(capabilities.statements(schema_update))
     if first:
         action, cause = Action.LOAD, "This is its first load."

@@ -29,6 +29,7 @@ from airflow_ddl_provider.model.reconciliation import Outcome
 from airflow_ddl_provider.model.schema import OWN_PREFIX, Column, Table
 from airflow_ddl_provider.model.sync_columns import Stranded, SyncColumnEvolver
 from airflow_ddl_provider.model.types import Kind, Type, widens
+from airflow_ddl_provider.model.updating import updated
 
 _TARGET_ONLY = (Role.KEPT, Role.USER)
 
@@ -102,7 +103,7 @@ class SchemaEvolver:
             or _unmatchable(schema_update)
         )
         last = self.stamp or self.other
-        schema_update = replace(schema_update, clear=clear, backup_tables=last.backup_tables if last else ())
+        schema_update = updated(schema_update, clear=clear, backup_tables=last.backup_tables if last else ())
         if self.replacing:
             columns = ", ".join(target_column.name for target_column in schema_update.removed)
             lost = f"its rows and these columns: {columns}" if columns else "its rows"
@@ -265,7 +266,7 @@ class SchemaEvolver:
 
     def _with_nullable(self, column: TargetColumn, nullable: bool) -> TargetColumn:
         return (
-            replace(column, nullable=nullable)
+            updated(column, nullable=nullable)
             if self.capabilities.sets_nullable(nullable, self.externally_managed)
             else column
         )
@@ -273,15 +274,15 @@ class SchemaEvolver:
     def _replicated(self, target_column: TargetColumn, column: Column) -> TargetColumn:
         """Returns the next version of a target column that copies this source column."""
         was = self.was.get(column.id, column)
-        new = replace(target_column, source=column.id, foreign=False, origin=None)
+        new = updated(target_column, source=column.id, foreign=False, origin=None)
         if not self.externally_managed and (column.id in self.resolved.names or not self._ignores("rename")):
-            new = replace(new, name=self._name(column))
+            new = updated(new, name=self._name(column))
             if new.name != target_column.name and was.name == column.name:
                 self._note(f"column {column.name} is now to be {new.name} in the target")
         if not self._ignores("modify") or column.id in self.table.key:
             # The comments of someone else's table give way only to one of the source's.
             theirs = self.externally_managed and column.comment is None and was.comment is None
-            new = replace(new, comment=target_column.comment if theirs else column.comment)
+            new = updated(new, comment=target_column.comment if theirs else column.comment)
             new = self._with_nullable(new, self._nullable(column))
             if new.nullable != target_column.nullable and was.nullable == column.nullable and not self._explained():
                 self._note(f"column {new.name} is now to be {'nullable' if new.nullable else 'NOT NULL'}")
@@ -295,7 +296,7 @@ class SchemaEvolver:
             new = replace(new, hashed=None)
             return new if self.externally_managed else replace(new, type=self.types.of(column), field_id=next(self.ids))
         if not self.externally_managed and (self.types.chosen(column) or not self._ignores("modify")):
-            new = replace(new, type=self.types.of(column, None if self.replacing else target_column.type, was.type))
+            new = updated(new, type=self.types.of(column, None if self.replacing else target_column.type, was.type))
         if new.type == target_column.type:
             return new
         if was.type == column.type and self.stamp and self.types.has_outgrown(column, target_column.type):

@@ -13,6 +13,7 @@ from airflow_ddl_provider.model.layout import (
     Stamp,
     TableLayout,
 )
+from airflow_ddl_provider.model.updating import updated
 
 
 @dataclass
@@ -56,7 +57,7 @@ def reconcile(stamp: Stamp | None, found: InspectedTable, externally_managed: bo
         elif replicated and real.nullable != column.nullable and not externally_managed:
             drifted(f"someone changed the nullability of column {column.name} in the target", reread=real.nullable)
         type_ = column.type if real.type.native == column.type.native else real.type
-        columns.append(replace(column, type=type_, nullable=real.nullable, field_id=real.field_id or column.field_id))
+        columns.append(updated(column, type=type_, nullable=real.nullable, field_id=real.field_id or column.field_id))
     for column in by_name.values():
         if column.role != Role.USER:
             reread = column.role == Role.REPLICATED or column.sync in MARKS
@@ -70,9 +71,9 @@ def reconcile(stamp: Stamp | None, found: InspectedTable, externally_managed: bo
     position = {column.id: index for index, column in enumerate(ours.columns)}
     columns.sort(key=lambda column: position.get(column.id, len(position)))
     identifier, key_name = found.layout.identifier, found.layout.key_name
-    ours = replace(
+    ours = updated(
         ours, partition=tuple(p for p in ours.partition if any(column.id == p.column_id for column in columns))
     )
-    return replace(
+    return updated(
         ours, identifier=identifier, columns=tuple(columns), key=key, key_name=key_name, last_id=next(ids) - 1
     )

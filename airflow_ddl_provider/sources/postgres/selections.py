@@ -8,9 +8,11 @@ import pyarrow.compute as pc
 from airflow_ddl_provider.drivers import literal, quote
 from airflow_ddl_provider.model.schema import Column, Table
 from airflow_ddl_provider.model.types import Kind
-from airflow_ddl_provider.rows.values import join, string, to_text
+from airflow_ddl_provider.rows.values import string, to_text
 from airflow_ddl_provider.sources.base import Range
 from airflow_ddl_provider.sources.postgres.fingerprint import facts_of
+
+_BETWEEN_ITEMS = string('","')
 
 
 def relation(table: Table) -> str:
@@ -33,10 +35,10 @@ def _operator(table: Table, column: Column, symbol: str) -> str:
 
 def _text_array(keys: pa.Table, column: int) -> str:
     texts = keys.column(column).combine_chunks()
-    items = join(['"', pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"'), '"'])
+    items = pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), '"', '\\"')
     whole = pa.LargeListArray.from_arrays(pa.array([0, len(items)], pa.int64()), items)
-    listed = pc.binary_join(whole, string(","))[0].as_py()
-    return literal("{" + listed + "}")
+    listed = pc.binary_join(whole, _BETWEEN_ITEMS)[0].as_py()
+    return literal('{"' + listed + '"}' if len(items) else "{}")
 
 
 def one_by_one(table: Table, keys: pa.Table, values: str) -> str:

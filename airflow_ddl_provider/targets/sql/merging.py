@@ -17,6 +17,7 @@ from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import Role, TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.model.types import TEXT
+from airflow_ddl_provider.model.updating import updated
 from airflow_ddl_provider.rows.matching import COMPARISON_KEY, buckets, unmatched, with_comparison_key
 from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.targets.base import Patch, Replace, Write, Written
@@ -216,7 +217,7 @@ class Merger(ABC, Generic[Rows]):
             written = self.append(write.patch.rows) if write.patch.rows.rows else Written()
         if write.touch_all:
             self.touch_all()
-        return replace(written, deleted=written.deleted + removed)
+        return updated(written, deleted=written.deleted + removed)
 
     def require_outcome(self, write: Write, written: Written) -> None:
         """Raises ReloadNeeded if the count of rows is wrong, and NothingDiffers if the commit is needless."""
