@@ -24,6 +24,9 @@ BATCH_BYTES = 8 << 20
 _BATCH_ROWS = 20_000
 _FETCHED_ROWS = 500
 """So few rows stay in the processor's cache, and are freed before Python's garbage collector looks at them."""
+_LONG_BYTES = 1 << 20
+_LONG_ROWS = 32
+"""So many rows are fetched at a time if a column's type allows more than _LONG_BYTES."""
 Error = MySQLdb.Error
 
 LOCK_TIMEOUT = 1205
@@ -137,24 +140,36 @@ class Session:
                 cells = zip(columns, rows.flatten(), padded, strict=True)
                 yield pa.record_batch({id_: _texts(raw, name, type_, pad) for (id_, name, type_), raw, pad in cells})
         finally:
-            # Freeing it reads the rows that are left, so that the session can go on.
-            del result
+            # This reads the rows that are left, so that the session can go on, even if a traceback holds the result.
+            with suppress(Error):
+                result.discard()
 
 
 def _fetched(result: Any, width: int) -> Iterator[pa.StructArray]:
     """Yields a result's rows as bytes, in batches of bounded size."""
     row_type = pa.struct([(str(number), pa.large_binary()) for number in range(width)])
+    # The driver gives the length of the longest types as a negative number.
+    long = [number for number, field in enumerate(result.describe()) if not 0 <= field[3] <= _LONG_BYTES]
     pieces, held, size = [], 0, 16
-    while rows := result.fetch_row(size):
-        pieces.append(pa.array(rows, row_type))
-        del rows
-        fetched = pieces[-1].get_total_buffer_size()
-        size, held = max(1, min(size * 8, _FETCHED_ROWS, size * BATCH_BYTES // fetched)), held + fetched
+    while len(piece := pa.array(_rows(result, size, long), row_type)):
+        pieces.append(piece)
+        fetched = piece.get_total_buffer_size()
+        size, held = max(1, min(size * 8, _FETCHED_ROWS, len(piece) * BATCH_BYTES // fetched)), held + fetched
         if held >= BATCH_BYTES or len(pieces) * _FETCHED_ROWS >= _BATCH_ROWS:
             yield pa.concat_arrays(pieces)
             pieces, held = [], 0
     if pieces:
         yield pa.concat_arrays(pieces)
+
+
+def _rows(result: Any, most: int, long: Sequence[int]) -> list[tuple[bytes | None, ...]]:
+    """Fetches some rows. It stops early if the values in the `long` columns turn out large, as they may at any row."""
+    rows: list[tuple[bytes | None, ...]] = []
+    size, step = 0, _LONG_ROWS if long else most
+    while len(rows) < most and size < BATCH_BYTES and (few := result.fetch_row(min(step, most - len(rows)))):
+        rows += few
+        size += sum([len(row[number] or b"") for number in long for row in few])
+    return rows
 
 
 def encoded(statement: str) -> bytes:

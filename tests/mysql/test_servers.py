@@ -12,6 +12,7 @@ from airflow_ddl_provider.drivers import mysql
 from airflow_ddl_provider.hooks.connections import endpoint
 from airflow_ddl_provider.model.errors import SetupError
 from airflow_ddl_provider.sources.mysql import binlog
+from tests.support.mysql import numbers
 from tests.support.mysql_proxy import Proxy
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1)"
@@ -25,6 +26,44 @@ def test_the_identity_is_the_one_that_earlier_stamps_hold(world):
     [(host, port, folder)] = world.sql("SELECT @@hostname, @@port, @@datadir")
     with session_of(world) as session:
         assert mysql.identity(session) == hashlib.md5(f"{host}/{port}/{folder}".encode()).hexdigest()
+
+
+def texts_of(session, **spellings):
+    columns = [(name, name, mysql.type_of(spelling)) for name, spelling in spellings.items()]
+    values = ", ".join(mysql.selected(name, type_) for name, _, type_ in columns)
+    return session.batches(f"SELECT {values} FROM t ORDER BY id", columns)
+
+
+@pytest.mark.parametrize("target_kind", ["iceberg"])
+def test_padding_is_removed_and_no_digit_with_it(world):
+    types = {"a": "int(8)", "b": "decimal(8,2)", "c": "decimal(4,4)", "d": "bigint", "e": "float", "f": "double"}
+    types = {name: f"{type_} unsigned zerofill" for name, type_ in types.items()}
+    types |= {"y": "year", "dt": "datetime(3)", "ts": "timestamp(6)"}
+    world.sql(f"""
+        SET sql_mode = '', time_zone = '+00:00';
+        CREATE TABLE t (id int PRIMARY KEY, {", ".join(f"{name} {type_} NULL" for name, type_ in types.items())});
+        INSERT INTO t VALUES (1, 0, 0, 0, 0, 0, 0, 0, 0, 0),
+            (2, 100, 10.5, 0.01, 1000, 0.1, 10, 2000, '2020-10-10 10:00:00', '2020-10-10 10:00:00.01')
+    """)
+    with session_of(world) as session:
+        [batch] = texts_of(session, **types)
+    assert ["|".join(row.values()) for row in batch.to_pylist()] == [
+        "0|0.00|0.0000|0|0|0|0|0000-00-00 00:00:00|0000-00-00 00:00:00+00",
+        "100|10.50|0.0100|1000|0.1|10|2000|2020-10-10 10:00:00|2020-10-10 10:00:00.01+00",
+    ]
+
+
+@pytest.mark.parametrize("target_kind", ["iceberg"])
+def test_a_session_goes_on_after_a_read_is_interrupted(world, monkeypatch):
+    def interrupt(*_):
+        raise TimeoutError
+
+    world.sql(f"{TABLE}; INSERT INTO t SELECT seq, 0 FROM {numbers(2, 100)}")
+    monkeypatch.setattr(mysql, "_rows", interrupt)
+    with session_of(world) as session:
+        with pytest.raises(TimeoutError) as held:
+            list(texts_of(session, v="int"))
+        assert held.traceback and session.query("SELECT 1") == [("1",)]
 
 
 @pytest.mark.parametrize("mode", ["NO_BACKSLASH_ESCAPES", "NO_UNSIGNED_SUBTRACTION"])

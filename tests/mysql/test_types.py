@@ -53,8 +53,8 @@ def test_large_rows_after_small_ones_arrive_whole_in_bounded_batches(world, monk
     monkeypatch.setattr(Conformer, "rows", lambda self, batch: sizes.append(batch.nbytes) or convert(self, batch))
     world.sql(f"""
         CREATE TABLE t (id int PRIMARY KEY, a longtext CHARACTER SET latin1, b longtext, at datetime(3));
-        INSERT INTO t SELECT seq, 'é', NULL, IF(seq > 1, '2020-10-10 10:00:00', NULL) FROM {numbers(1, 100)};
-        INSERT INTO t SELECT seq, repeat('é', 5000), '', '2020-10-10 10:00:00.010' FROM {numbers(101, 3000)}
+        INSERT INTO t SELECT seq, 'é', NULL, IF(seq > 1, '2020-10-10 10:00:00', NULL) FROM {numbers(1, 700)};
+        INSERT INTO t SELECT seq, repeat('é', 30000), '', '2020-10-10 10:00:00.010' FROM {numbers(701, 1150)}
     """)
     world.sync()
     assert len(sizes) > 1 and max(sizes) < 2 * BATCH_BYTES
