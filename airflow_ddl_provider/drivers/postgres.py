@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import re
 import select
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,13 +12,14 @@ from weakref import WeakSet
 
 import psycopg
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 from psycopg.pq import TransactionStatus
 from psycopg.rows import tuple_row
 
 from airflow_ddl_provider.drivers import Endpoint, literal
 from airflow_ddl_provider.model.errors import SetupError
-from airflow_ddl_provider.rows.values import PACKED, STRING, packed
+from airflow_ddl_provider.rows.values import PACKED, STRING, packed, string
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 BATCH_BYTES = 3 << 20
@@ -323,19 +323,35 @@ def copy_packed(connection: Connection, query: str) -> Iterator[pa.RecordBatch]:
 
 
 def copy_in(connection: Connection, table_and_columns: str, batches: Iterable[pa.RecordBatch]) -> None:
-    """Writes batches of text, or packed ones. Every value is quoted, so that only NULL is an empty field."""
+    """Writes batches of text, or packed ones. The server parses its text format much sooner than CSV."""
     batches = iter(batches)
     if (first := next(batches, None)) is None:
         return
     binary = first.schema.names == [PACKED]
-    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="all_valid", batch_size=8192)
-    statement = f"COPY {table_and_columns} FROM STDIN (FORMAT {'binary' if binary else 'csv'})"
+    statement = f"COPY {table_and_columns} FROM STDIN (FORMAT {'binary' if binary else 'text'})"
     with connection.cursor().copy(statement.encode()) as copy:
         copy.write(_BINARY_HEADER if binary else b"")
         for batch in chain([first], batches):
             if binary:
                 copy.write(memoryview(batch[PACKED][0].as_buffer()).cast("B"))
-            else:
-                pyarrow.csv.write_csv(batch, sink := io.BytesIO(), options)
-                copy.write(sink.getbuffer())
+            elif batch.num_rows:
+                copy.write(_lines(batch))
         copy.write(_BINARY_TRAILER if binary else b"")
+
+
+def _lines(batch: pa.RecordBatch) -> memoryview:
+    """Returns a batch of text in COPY's text format."""
+    options = pc.JoinOptions("replace", r"\N")
+    *others, last = (_escaped(column.cast(STRING)) for column in batch.columns)
+    last = pc.binary_join_element_wise(last, string(""), string("\n"), options=options)
+    lines = pc.binary_join_element_wise(*others, last, string("\t"), options=options)
+    return memoryview(lines.buffers()[2]).cast("B")[: pc.sum(pc.binary_length(lines)).as_py()]
+
+
+def _escaped(texts: pa.Array) -> pa.Array:
+    # Few columns have any of these characters, and a search of the whole buffer is quick.
+    data = bytes(texts.buffers()[2] or b"")
+    for character, escape in (("\\", r"\\"), ("\t", r"\t"), ("\n", r"\n"), ("\r", r"\r")):
+        if character.encode() in data:
+            texts = pc.replace_substring(texts, character, escape)
+    return texts
