@@ -135,7 +135,9 @@ def test_no_byte_holds_what_is_excluded_hashed_filtered_or_waiting(world, add, s
                 world.hook.approve(waiting)
                 world.hook.sync()
         for table in history.tables:
-            assert world.states()[world.source.qualify(table.name)] == "active", (world.hook.status(), history.done)
+            assert world.states()[world.source.qualify(table.name)] == "active", "\n".join(
+                [world.reason(table.name), *history.done]
+            )
 
     subscribe()
     settle()
