@@ -19,7 +19,7 @@ from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.erasure import Erasure
 from airflow_ddl_provider.model.errors import InvalidRequest
 from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableLayout, TargetColumn
-from airflow_ddl_provider.model.options import WITNESS, resolve
+from airflow_ddl_provider.model.options import WITNESS
 from airflow_ddl_provider.model.schema import OWN_PREFIX, ResyncReason, Table
 from airflow_ddl_provider.model.states import Severity, now
 from airflow_ddl_provider.model.sync_columns import TIME, commit_time
@@ -111,23 +111,11 @@ def erase(context: Context, name: str, keys: object, actor: str) -> Erasure:
 def _unchanged(context: Context, session: LedgerSession, record: TableRecord) -> Write | None:
     """Returns a commit to the record's target table that changes nothing yet, or None before its first load."""
     if record.stamp is None:
-        if record.writing:
-            raise InvalidRequest(f"The first commit of {record.name} is under way.", "Run a cycle, then try again.")
-        if _has_unknown_copy(context, record):
-            cause = f"The target has a copy of {record.name} that the ledger does not know, so nothing was erased."
-            raise InvalidRequest(cause, "Run a cycle, after resuming the table if it is suspended. Then try again.")
+        removal.require_no_copy(context, record)
         return None
     inspected, layout = removal.as_left(context, record, removal.located(context, session, record))
     update = SchemaUpdate(layout, layout, externally_managed=context.subscription.existing == "use")
     return Write(inspected, removal.next_stamp(record, layout), update, vacuum=True)
-
-
-def _has_unknown_copy(context: Context, record: TableRecord) -> bool:
-    """Returns whether a table with no stamp has been copied all the same, as after the ledger was restored."""
-    resolved = resolve(context.subscription, keyed_table(record), record.bindings)
-    found = context.target.inspect(context.target.identifier(resolved.schema, resolved.name))
-    stamp = found.stamp if found else None
-    return bool(stamp and stamp.subscription == context.subscription.name and stamp.source.full_name == record.name)
 
 
 def _kept_copies(session: LedgerSession, record: TableRecord) -> list[str]:

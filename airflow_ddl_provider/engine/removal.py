@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -10,12 +11,15 @@ from airflow_ddl_provider.engine.context import Context
 from airflow_ddl_provider.ledger.records import new_id
 from airflow_ddl_provider.ledger.session import LedgerSession
 from airflow_ddl_provider.ledger.table_record import TableRecord
-from airflow_ddl_provider.model.errors import InvalidRequest, Problem, TransientError
+from airflow_ddl_provider.model.errors import InvalidRequest, Problem, SetupError, TransientError, Unreachable
 from airflow_ddl_provider.model.layout import InspectedTable, Role, SchemaUpdate, Stamp, TableIdentifier, TableLayout
+from airflow_ddl_provider.model.options import resolve
 from airflow_ddl_provider.model.reconciliation import Outcome, reconcile
 from airflow_ddl_provider.model.states import Severity, State
 from airflow_ddl_provider.model.sync_columns import former_names
 from airflow_ddl_provider.targets.base import Write
+
+log = logging.getLogger(__name__)
 
 
 def purge(context: Context, patterns: Iterable[str] | str, actor: str) -> None:
@@ -23,11 +27,32 @@ def purge(context: Context, patterns: Iterable[str] | str, actor: str) -> None:
     patterns = [patterns] if isinstance(patterns, str) else list(patterns)
     with context.lease() as session:
         stamps.recover(context, session)
-        records = [record for record in requests.select(session, patterns) if record.stamp]
-        writes = [(record, _prepare(context, session, record, record.name in patterns)) for record in records]
+        records = requests.select(session, patterns)
+        uncopied = [record for record in records if record.stamp is None]
+        for record in uncopied:
+            require_no_copy(context, record)
+        writes = [(r, _prepare(context, session, r, r.name in patterns)) for r in records if r.stamp]
+        for record in uncopied:
+            # A first load, running or given up, may have staged values that the source no longer has.
+            session.end_load(record)
+            discard_staging(context, session, record)
         for record, write in writes:
             if write:
                 _purge(context, session, record, write, actor)
+
+
+def require_no_copy(context: Context, record: TableRecord) -> None:
+    """Raises InvalidRequest if a table with no stamp may have a copy all the same, as after the ledger was restored."""
+    if record.writing:
+        raise InvalidRequest(f"The first commit of {record.name} is under way.", "Run a cycle, then try again.")
+    if (table := record.load.table if record.load else record.seen) is None:
+        return
+    resolved = resolve(context.subscription, table, record.bindings)
+    found = context.target.inspect(context.target.identifier(resolved.schema, resolved.name))
+    stamp = found.stamp if found else None
+    if stamp and stamp.subscription == context.subscription.name and stamp.source.full_name == record.name:
+        cause = f"The target has a copy of {record.name} that the ledger does not know, so nothing was erased."
+        raise InvalidRequest(cause, "Run a cycle, after resuming the table if it is suspended. Then try again.")
 
 
 def _prepare(context: Context, session: LedgerSession, record: TableRecord, named: bool) -> Write | None:
@@ -99,6 +124,8 @@ def commit(context: Context, session: LedgerSession, record: TableRecord, write:
 
 def discard_staging(context: Context, session: LedgerSession, record: TableRecord) -> None:
     """Removes the staging areas of abandoned loads, and raises if one stays."""
+    # The ledger must know that a load is given up before its files go.
+    session.flush()
     problems = loads.discard_orphaned_staging(context, session)
     session.flush()
     if problems:
@@ -116,7 +143,6 @@ def _rows_stay(identifier: TableIdentifier) -> str:
 def _purge(context: Context, session: LedgerSession, record: TableRecord, write: Write, actor: str) -> None:
     identifier = write.schema_update.after.identifier
     commit(context, session, record, write)
-    session.flush()
     columns = ", ".join(column.name for column in write.schema_update.removed)
     try:
         discard_staging(context, session, record)
@@ -140,5 +166,15 @@ def teardown(context: Context) -> None:
         deployment.drop_slot(context, session)
         for record in session.records.values():
             session.end_load(record)
-        loads.discard_orphaned_staging(context, session)
+        problems = loads.discard_orphaned_staging(context, session)
+        # Only the ledger knows the staging areas. But a target that is gone for good must not keep the subscription.
+        if refusals := [problem for problem in problems if not isinstance(problem, (SetupError, Unreachable))]:
+            session.flush()
+            raise InvalidRequest(
+                f"The source's log is released, but subscription {session.name} is not forgotten yet, because a load's "
+                f"staging area could not be removed from the target. {refusals[0].cause}",
+                f"{refusals[0].remedy or ''} Then tear down again.".strip(),
+            )
+        if problems:
+            log.warning("The target cannot be reached, so nothing will remove what unfinished loads have staged in it.")
         session.erase()

@@ -202,17 +202,22 @@ def test_a_new_id_for_the_connection_of_a_sql_catalog_makes_no_second_table(worl
     world.assert_equal()
 
 
-@pytest.mark.usefixtures("on_sql_catalog")
-def test_a_first_load_that_cannot_be_listed_fails_erase_and_purge_until_it_is_deleted(world, monkeypatch):
+def stage_a_first_load(world):
+    """Stages rows that the source then loses."""
     world.configure(range_megabytes=0.04)
     world.sql("CREATE TABLE t AS SELECT n AS id, 'hush' AS v FROM generate_series(1, 3000) n")
     world.sql("ALTER TABLE t ADD PRIMARY KEY (id); ANALYZE t")
     stage_all_ranges(world)
     world.sql("DELETE FROM t")
 
-    def refuse(*_, **__):
-        raise PermissionError
 
+def refuse(*_, **__):
+    raise PermissionError
+
+
+@pytest.mark.usefixtures("on_sql_catalog")
+def test_a_first_load_that_cannot_be_listed_fails_erase_and_purge_until_it_is_deleted(world, monkeypatch):
+    stage_a_first_load(world)
     with monkeypatch.context() as patch:
         patch.setattr(cleanup, "FileSelector", refuse)
         with pytest.raises(Problem, match="may not list"):
@@ -222,4 +227,26 @@ def test_a_first_load_that_cannot_be_listed_fails_erase_and_purge_until_it_is_de
             world.hook.purge(["public.t"])
     assert places_holding(world.target, "hush")
     world.hook.purge(["public.t"])
+    assert places_holding(world.target, "hush") == []
+
+
+@pytest.mark.usefixtures("on_sql_catalog")
+def test_a_purge_gives_up_a_first_load(world):
+    stage_a_first_load(world)
+    assert places_holding(world.target, "hush")
+    world.hook.purge(["public.t"])
+    assert places_holding(world.target, "hush") == []
+    world.settle("INSERT INTO t VALUES (1, 'new')")
+
+
+@pytest.mark.usefixtures("on_sql_catalog")
+def test_a_teardown_drops_the_slot_and_fails_until_a_first_load_is_deleted(world, monkeypatch):
+    stage_a_first_load(world)
+    with monkeypatch.context() as patch:
+        patch.setattr(cleanup, "FileSelector", refuse)
+        with pytest.raises(Problem, match=r"(?s)may not list.*tear down again"):
+            world.hook.teardown()
+    assert world.sql("SELECT slot_name FROM pg_replication_slots WHERE database = current_database()") == []
+    assert places_holding(world.target, "hush")
+    world.hook.teardown()
     assert places_holding(world.target, "hush") == []
