@@ -111,7 +111,6 @@ def _read(
     optional = plan.action == Action.NONE and same and record.writing is None
     write = Write(planned.inspected, stamp, plan.schema_update, optional=optional, scrub=_removes_excluded(planned))
     write = updated(write, drop_deleted=plan.schema_update.ends_soft_deletes, touch_all=plan.touch_all)
-    write = updated(write, damaged=record.overwritten or bool(record.damage))
     copied = without_sync_columns(plan.schema_update)
     reader = Reader(context, snapshot, planned.tracked, plan.schema_update.after)
     touched = session.resyncs(record, ResyncReason.TOUCHED) or (
@@ -137,6 +136,7 @@ def _read(
         return _commit_of(planned, write, rows.rows, reader)
     parts = [batch.detail for batch in session.resyncs(record, ResyncReason.NEW_PART, ResyncReason.RECENT_ROWS)]
     patch = Patch(*reader.changed(logged := list(session.keys(record)), parts))
+    write = updated(write, repeats_keys=reader.has_twins or record.overwritten or bool(record.damage))
     uncountable = session.resyncs(record, ResyncReason.RECOUNT) and not context.target.readable
     if session.resyncs(record, ResyncReason.LOST_PART, ResyncReason.LOST_ROWS) or uncountable:
         patch = replace(patch, present=reader.all_keys())

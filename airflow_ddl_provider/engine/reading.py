@@ -52,6 +52,8 @@ class Reader:
         assert tracked.resolved.hashes_as(layout)
         types = outgrowth.column_types(context, tracked)
         self.conformer = Conformer(context.target, tracked.table, layout, tracked.policy.unfit, tracked.resolved, types)
+        self.has_twins = False
+        """Whether a changed key stands for two rows in a target that has no infinity."""
 
     def _spooled(self, batches: Iterator[pa.RecordBatch]) -> Spool:
         spool, failure, logged_at = Spool(), None, time.monotonic()
@@ -204,6 +206,7 @@ class Reader:
                 twins |= {stand_in: infinite for infinite, stand_in in twins.items()}
                 which = pc.index_in(keys[column.id], pa.array(list(twins), STRING))
                 if which.null_count < len(which):
+                    self.has_twins = True
                     swapped = keys.set_column(index, column.id, pa.array(list(twins.values()), STRING).take(which))
                     keys = distinct(pa.concat_tables([keys, swapped.drop_null()]))
         return keys.combine_chunks()

@@ -109,8 +109,8 @@ class Write:
     """Keys to delete for good, even with soft deletes. The operation has no row with any of them."""
     touch_all: bool = False
     """Give every row, deleted or not, the commit's time in `synced_at`."""
-    damaged: bool = False
-    """The table has been found to differ from its source, so it may hold a key twice."""
+    repeats_keys: bool = False
+    """The table may hold a key of the patch twice, so finding one row with it does not end the search."""
 
     @property
     def patch(self) -> Patch:

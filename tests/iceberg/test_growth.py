@@ -142,3 +142,14 @@ def test_a_repair_removes_a_second_row_with_the_same_key(world):
     [result] = world.hook.verify(repair=True)
     assert result.repaired
     world.assert_equal()
+
+
+@pytest.mark.usefixtures("on_sql_catalog")
+def test_infinity_and_its_stand_in_are_replaced_in_both_their_files(world):
+    world.subscribe(overrides={"*": TableOptions(partition_by=["region"])})
+    world.change(
+        "CREATE TABLE t (until date PRIMARY KEY, region int)", "INSERT INTO t VALUES ('infinity', 1), ('9999-12-31', 2)"
+    )
+    assert len(live(world)[0]) == 2
+    world.change("DELETE FROM t WHERE region = 1")
+    assert world.target.rows("t", "region") == [(2,)]

@@ -184,7 +184,8 @@ class Merge:
     def _old_versions(self, parts: Sequence[Part], columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
         """Yields the located rows that the patch replaces or deletes."""
         patch = self.write.patch
-        if self.write.damaged or not (parts and self.key) or patch.rows.rows + patch.deleted.rows > lookup.FEW_KEYS:
+        many = patch.rows.rows + patch.deleted.rows > lookup.FEW_KEYS
+        if many or self.write.repeats_keys or not (parts and self.key):
             yield from self._hits(parts, columns, patch.deleted, patch.rows)
             return
 
