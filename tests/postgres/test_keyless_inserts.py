@@ -3,13 +3,16 @@
 import os
 import random
 import signal
+import sqlite3
 import threading
+from contextlib import closing
 from itertools import count
 
 import pytest
 
 from airflow_ddl_provider import Policy, TableOptions
 from airflow_ddl_provider.sources.postgres import inserts, log
+from airflow_ddl_provider.sources.postgres.slot import ReplicationSlot
 from airflow_ddl_provider.targets.sql.target import SqlTarget
 from tests.promises.workers import BESIDE, Worker
 from tests.support.contract import quote
@@ -342,3 +345,17 @@ def test_concurrent_writers_kills_and_overlapping_runs(world, reads, publication
             writer.join()
     assert len(reads.appended) >= 8
     assert not reads.of(world)["scanned"]
+
+
+def test_a_restored_ledger_does_not_take_a_later_commit_for_its_own(world, monkeypatch):
+    start(world)
+    # The slot stays behind, as it does when the source crashes before its next checkpoint.
+    monkeypatch.setattr(ReplicationSlot, "advance", lambda *_: None)
+    world.target.sql("CREATE TRIGGER refuse BEFORE INSERT ON t BEGIN SELECT RAISE(ABORT, 'no'); END")
+    world.change(INSERT)
+    world.target.sql("DROP TRIGGER refuse")
+    with closing(sqlite3.connect(world.ledger.path)) as ledger, closing(sqlite3.connect(":memory:")) as backup:
+        ledger.backup(backup)
+        world.settle(INSERT)
+        backup.backup(ledger)
+    world.settle()
