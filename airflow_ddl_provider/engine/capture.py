@@ -107,6 +107,9 @@ def _add_each(session: LedgerSession, tracked: TrackedTable, resyncs: Iterable[R
 def capture(context: Context, session: LedgerSession, snapshot: Snapshot, tables: Sequence[TrackedTable]) -> None:
     """Reads the log up to the snapshot, into the ledger."""
     watched = {tracked.table.id: tracked for tracked in add_resyncs(context, session, tables)}
+    if context.source.has_ids:
+        # Each piece of the log stores the records, whose bindings already hold the column ids of the present table.
+        _follow(each for each in tables if not each.record.seen or each.record.seen.id != each.table.id)
     if session.header.position is not None:
         assert isinstance(snapshot, LogSnapshot)
         pairs = [(tracked.record.seen or tracked.table, tracked.table) for tracked in watched.values()]
@@ -123,9 +126,13 @@ def capture(context: Context, session: LedgerSession, snapshot: Snapshot, tables
             session.header.position = batch.position
             if not batch.last:
                 session.flush()
+    _follow(tables)
+    session.flush()
+
+
+def _follow(tables: Iterable[TrackedTable]) -> None:
     for tracked in tables:
         tracked.record.follow(tracked.resolved.storable(tracked.table), tracked.capture)
-    session.flush()
 
 
 @contextmanager

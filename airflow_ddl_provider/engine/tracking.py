@@ -225,6 +225,9 @@ class Tracker:
             if record.stamp and not record.hidden:
                 self.session.add_event(record, ChangeKind.SUBSCRIPTION, "No longer subscribed. The target table stays.")
             record.hide()
+        if self.context.source.has_ids and before and before.id != table.id and table.id in self.origins:
+            before, own = self.origins[table.id]
+            bindings = replace(bindings, pinned=own.pinned, suspects=own.suspects)
         # Its columns are kept as they were, for the pinned ids to be traced from.
         same = before is not None and before.id == table.id
         record.remember(

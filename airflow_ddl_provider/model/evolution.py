@@ -356,7 +356,9 @@ class SchemaEvolver:
             self.outcome.changes.append(Change(ChangeKind.ADMIT_COLUMN, f"column {name} was admitted", column.name))
         elif was is not None and not lost:
             self._note(f"column {column.name} is now included")
-        default = self.types.initial_default(column, target_column.type)
+        # A plan that waits is stored, and a suspect's default may be a protected value.
+        is_suspect = column.id in self.resolved.suspects
+        default = None if is_suspect else self.types.initial_default(column, target_column.type)
         fresh = was is None or bool(self.stamp and is_untouched(self.stamp, self.table, column))
         if not fresh or not column.initial_default_known or (default is None) != (column.initial_default is None):
             self.outcome.rereads.append(f"old rows need their values of {column.name}")

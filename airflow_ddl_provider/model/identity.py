@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from airflow_ddl_provider.model import row_filters
 from airflow_ddl_provider.model.errors import TableError
 from airflow_ddl_provider.model.layout import OptionBindings
 from airflow_ddl_provider.model.options import options_of, suggestion
@@ -44,12 +45,16 @@ def _with_patterns(namesake: tuple[Table, OptionBindings], seen: Table, own: Opt
 def with_own_pins(
     subscription: Subscription, table: Table, bindings: OptionBindings, own: OptionBindings
 ) -> OptionBindings:
-    """Keeps a table's protected columns protected by their ids, if it took another's name while they were renamed."""
-    pinned, present = dict(bindings.pinned), {column.id for column in table.columns}
+    """Follows the protected, suspect and filtered columns of a table that took another's name by their own ids."""
+    pinned, present = dict(bindings.pinned), {column.id: column.id for column in table.columns}
     for name in options_of(subscription, table.full_name, bindings).protected:
         if ids := [id_ for id_ in own.pinned.get(name, ()) if id_ in present]:
             pinned[name] = tuple(dict.fromkeys([*pinned.get(name, ()), *ids]))
-    return replace(bindings, pinned=pinned)
+    conditions = row_filters.conditions_of(subscription, table.full_name, bindings)
+    tested = row_filters.pins(conditions, table, own.pinned, present)
+    pinned |= {key: ids for key, ids in tested.items() if ids and ids == own.pinned.get(key)}
+    suspects = [*bindings.suspects, *(id_ for id_ in own.suspects if id_ in present)]
+    return replace(bindings, pinned=pinned, suspects=tuple(dict.fromkeys(suspects)))
 
 
 def with_protections(subscription: Subscription, table: Table, own: Origin, namesake: Origin) -> Origin:

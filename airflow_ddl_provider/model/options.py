@@ -60,6 +60,8 @@ class ResolvedOptions:
     """The names and patterns that make a kept column a hashed one."""
     hash_key: HashKey | TableError | None = None
     """The key, or why it cannot be had."""
+    suspects: frozenset[str] = frozenset()
+    """The columns that may be a protected one under a new name."""
     sync_columns: dict[SyncKind, str] = field(default_factory=dict)
     properties: dict[str, str] = field(default_factory=dict)
     type_map: dict[str, Type] = field(default_factory=dict)
@@ -95,13 +97,13 @@ class ResolvedOptions:
         return bool(column.hashed and isinstance(self.hash_key, HashKey) and self.hash_key.has(column.hashed))
 
     def storable(self, table: Table) -> Table:
-        """Returns the table without the values of excluded and hashed columns, which the ledger must not hold."""
+        """Returns the table without the values of protected and suspect columns, which the ledger must not hold."""
         columns = tuple(
             replace(c, initial_default=None, initial_default_known=False)
             if self.problem
             or self.sealed
             or c.id in self.excluded
-            or (c.id in self.hashed and c.initial_default is not None)
+            or ((c.id in self.hashed or c.id in self.suspects) and c.initial_default is not None)
             else c
             for c in table.columns
         )
@@ -236,6 +238,7 @@ def resolve(
             *(new for name, new in options.column_names.items() if catches(options.exclude_columns, name)),
         ),
         hashed=hidden - excluded,
+        suspects=frozenset(bindings.suspects),
         hashed_outright=pinned_ids(bindings, (name for name in options.hash_columns if not is_wildcard(name))),
         hashed_names=(*options.hash_columns, *aliases),
         names={ids[name]: new for name, new in options.column_names.items() if name in ids},
