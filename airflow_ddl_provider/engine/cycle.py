@@ -204,7 +204,7 @@ class Cycle:
         commits = [step for step in work if isinstance(step, PreparedCommit)]
         unfinished = {commit.planned.record.uid: commit.planned.record.writing for commit in commits}
         for commit in commits:
-            commit.planned.record.begin_commit(commit.write.schema_update.after.identifier)
+            commit.planned.record.begin_commit(commit.write.schema_update.after.identifier, commit.write.stamp.token)
         # If we die during a commit, the next cycle learns from this where to look for its stamp.
         session.flush()
         for commit, outcome in parallel_map(context, self._commit_together(commits, unfinished), _send_unless_halted):

@@ -116,7 +116,7 @@ def next_stamp(record: TableRecord, layout: TableLayout) -> Stamp:
 def commit(context: Context, session: LedgerSession, record: TableRecord, write: Write) -> None:
     """Commits outside a cycle, and gives up the table's load, whose staging area may hold what is being removed."""
     session.end_load(record)
-    record.begin_commit(write.schema_update.after.identifier)
+    record.begin_commit(write.schema_update.after.identifier, write.stamp.token)
     session.flush()
     context.target.commit(write)
     stamps.committed(session, record, write.stamp, None)

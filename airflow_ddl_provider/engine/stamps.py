@@ -119,7 +119,7 @@ def locate(
         return inspected
     if known and stamp.token == known.token:
         record.move_target(inspected.layout.identifier)
-    elif _was_begun(session, record, stamp):
+    elif _was_begun(record, stamp):
         session.add_event(record, "recovered", "A commit that the ledger had not heard of was found in the target.")
         committed(session, record, stamp, None)
         session.changed(record)
@@ -129,11 +129,13 @@ def locate(
     return inspected
 
 
-def _was_begun(session: LedgerSession, record: TableRecord, stamp: Stamp) -> bool:
+def _was_begun(record: TableRecord, stamp: Stamp) -> bool:
     """Returns whether the stamp is that of a commit which this ledger began, and whose end it did not hear of."""
     follows = stamp.table_uid == record.uid and stamp.parent == (record.stamp and record.stamp.token)
     # A restored ledger may find a later attempt, which holds changes that it has yet to read from the log.
-    return record.writing is not None and follows and stamp.batch <= session.header.last_batch
+    # A target that commits in steps adds a suffix to the token.
+    ours = stamp.token.startswith(record.attempts) or not record.attempts
+    return record.writing is not None and follows and ours
 
 
 def _is_of(record: TableRecord, inspected: InspectedTable | None) -> bool:

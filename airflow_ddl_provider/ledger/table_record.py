@@ -43,6 +43,8 @@ class TableRecord:
     stamp: Stamp | None = None
     writing: TableIdentifier | None = None
     """The target table of a commit that was begun, and whose outcome the ledger does not know yet."""
+    attempts: tuple[str, ...] = ()
+    """The tokens of the latest such commits. Version 0.1.0 did not note them."""
     decided_under: str = ""
     """A digest of the settings under which the target was last found to need nothing."""
     load: Load | None = None
@@ -238,15 +240,16 @@ class TableRecord:
         staging = (now() - self.moved_at).total_seconds() if self.load and self.state == State.LOADING else 0
         self.last_load = FinishedLoad(now(), rows, max(staging, seconds))
 
-    def begin_commit(self, identifier: TableIdentifier) -> None:
-        self.writing = identifier
+    def begin_commit(self, identifier: TableIdentifier, token: str) -> None:
+        # Should a still older attempt land after all, the table is reloaded.
+        self.writing, self.attempts = identifier, (*self.attempts[-9:], token)
 
     def cancel_commit(self, earlier: TableIdentifier | None = None) -> None:
         """Notes that the commit changed nothing. `earlier` is an older commit whose outcome is still unknown."""
         self.writing = earlier
 
     def end_commit(self, stamp: Stamp) -> None:
-        self.stamp, self.writing = stamp, None
+        self.stamp, self.writing, self.attempts = stamp, None, ()
 
     def move_target(self, identifier: TableIdentifier) -> None:
         self.stamp = self.stamp and replace(self.stamp, layout=replace(self.stamp.layout, identifier=identifier))

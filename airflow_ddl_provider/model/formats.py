@@ -62,7 +62,7 @@ STORED_KEYS = {
     "Handle": _keys("load_id location sequence began_at", identifier="place"),
     "_Receipt": _keys("paths spec"),
     "TableRecord": _keys(
-        "name uid state cause next_step moved_at former_names hold seen followed_by stamp writing "
+        "name uid state cause next_step moved_at former_names hold seen followed_by stamp writing attempts "
         "decided_under load plan announced approved divergence verified_at verification "
         "damage overwritten accepted forecast_inputs urgent last_load required_types warned_secrets "
         "tally admission unapproved unmarkable",

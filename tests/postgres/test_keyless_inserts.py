@@ -11,6 +11,7 @@ from itertools import count
 import pytest
 
 from airflow_ddl_provider import Policy, TableOptions
+from airflow_ddl_provider.engine import stamps
 from airflow_ddl_provider.sources.postgres import inserts, log
 from airflow_ddl_provider.sources.postgres.slot import ReplicationSlot
 from airflow_ddl_provider.targets.sql.target import SqlTarget
@@ -347,7 +348,8 @@ def test_concurrent_writers_kills_and_overlapping_runs(world, reads, publication
     assert not reads.of(world)["scanned"]
 
 
-def test_a_restored_ledger_does_not_take_a_later_commit_for_its_own(world, monkeypatch):
+@pytest.mark.parametrize("drains", [0, 2])
+def test_a_restored_ledger_does_not_take_a_later_commit_for_its_own(world, monkeypatch, drains):
     start(world)
     # The slot stays behind, as it does when the source crashes before its next checkpoint.
     monkeypatch.setattr(ReplicationSlot, "advance", lambda *_: None)
@@ -358,4 +360,11 @@ def test_a_restored_ledger_does_not_take_a_later_commit_for_its_own(world, monke
         ledger.backup(backup)
         world.settle(INSERT)
         backup.backup(ledger)
+    # The ledger's batches then catch up with the stamp's before it sees the target.
+    for _ in range(drains):
+        world.sql(INSERT)
+        with monkeypatch.context() as patch:
+            patch.setattr(stamps, "recover", lambda *_: None)
+            world.hook.drain()
     world.settle()
+    assert world.loads() == {"public.t": 2}
