@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import is_dataclass
 from functools import cache
 from typing import Any, TypeVar, get_args, get_type_hints
@@ -11,6 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 from airflow_ddl_provider.model.formats import STORED_KEYS, migrated
 
 T = TypeVar("T")
+_APPLYING = threading.Lock()
 
 
 def _apply_keys(hint: object) -> None:
@@ -25,7 +27,9 @@ def _apply_keys(hint: object) -> None:
 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
-    _apply_keys(kind)
+    # A second thread must not take a class for done while the classes inside it still lack their keys.
+    with _APPLYING:
+        _apply_keys(kind)
     return TypeAdapter(kind)
 
 
