@@ -113,6 +113,20 @@ def test_toasted_values_are_read_in_pieces_whether_or_not_they_are_reported(worl
     assert len(peeks) >= 20
 
 
+def test_old_rows_with_toasted_values_are_read_in_pieces(world, peeks):
+    def write(statements):
+        writer = world.source.connect()
+        writer.execute(statements)
+        end_session(world, writer.info.backend_pid, writer.close)
+        peeks.clear()
+        world.settle()
+
+    write("ALTER TABLE noise REPLICA IDENTITY FULL; INSERT INTO noise VALUES ('', repeat('x', 300000))")
+    # Each update logs the old row whole, and writes nothing to the TOAST table.
+    write("DO $$ BEGIN FOR n IN 1..20 LOOP UPDATE noise SET v = n; INSERT INTO t VALUES (n); COMMIT; END LOOP; END $$")
+    assert len(peeks) >= 5
+
+
 def test_each_key_is_looked_up_in_its_own_partition(world, monkeypatch):
     monkeypatch.setattr(snapshot, "MANY_PARTITIONS", 4)
     world.sql("""

@@ -24,6 +24,14 @@ _TOAST_CHUNK_BYTES = 2_000
 _PADDING = 1.06
 """The statistics count the log without its padding and page headers."""
 
+# Under REPLICA IDENTITY FULL, an update or delete logs the old row's TOASTed values without writing them again.
+_COUNTERS = """
+SELECT (SELECT sum(pg_stat_get_tuples_inserted(oid)) FROM pg_class WHERE relkind = 't'), wal_bytes, (
+    SELECT sum(pg_stat_get_tuples_updated(oid) + pg_stat_get_tuples_deleted(oid)) FROM pg_class
+    WHERE oid = 'pg_class'::regclass OR (relreplident = 'f' AND pg_stat_get_blocks_fetched(reltoastrelid) > 0)
+) FROM pg_stat_wal WHERE current_setting('track_counts')::bool
+"""
+
 _FEW_ENTRIES = 10
 """Gets past a stretch in which nothing commits. The message at a peek's start may come again, so one would not do."""
 
@@ -41,16 +49,13 @@ def stretch(reread: int) -> int:
 
 
 def counters(connection: Connection) -> list[int]:
-    """Returns what sessions have reported: bytes put into TOAST tables, bytes logged, and changes to relations.
+    """Returns what sessions have reported: bytes put into TOAST tables, bytes logged, and changes of unknown size.
 
+    Those are changes to relations, and to rows that are logged whole and may have TOASTed values.
     The list is empty if the server keeps no such statistics.
     """
     try:
-        found = connection.execute(
-            "SELECT (SELECT sum(pg_stat_get_tuples_inserted(oid)) FROM pg_class WHERE relkind = 't'), wal_bytes, "
-            "pg_stat_get_tuples_updated('pg_class'::regclass) + pg_stat_get_tuples_deleted('pg_class'::regclass) "
-            "FROM pg_stat_wal WHERE current_setting('track_counts')::bool"
-        ).fetchone()
+        found = connection.execute(_COUNTERS).fetchone()
     except psycopg.Error as error:
         if is_transient(error):
             raise
@@ -62,9 +67,9 @@ def _lacks_toast(before: list[int], now: list[int]) -> bool:
     """Returns whether two counts show that the log between them has few values of TOAST tables."""
     if min(len(before), len(now)) <= 1:
         return False
-    written, toasted, reported, relations = (new - old for old, new in zip(before, now, strict=True))
+    written, toasted, reported, unsized = (new - old for old, new in zip(before, now, strict=True))
     # A procedure that commits in a loop reports nothing until it ends, and DROP or TRUNCATE can discard counts.
-    return abs(toasted) <= SMALLEST_BYTES and written - _PADDING * reported <= USUAL_BYTES and not relations
+    return abs(toasted) <= SMALLEST_BYTES and written - _PADDING * reported <= USUAL_BYTES and not unsized
 
 
 class Pieces:
