@@ -99,7 +99,9 @@ class Machine(RuleBasedStateMachine):
 
     def _sync_columns(self, number):
         chosen = number % 2 if SOAK > 1 else bool(number) == ((self.source_kind, self.target_kind) in SYNC_PAIRS)
-        if not chosen or self.source_kind not in KEYED_SOURCES:
+        self.tally["histories"] += 1
+        is_last_chance = self.tally["histories"] == 2 * SOAK and not self.tally["with sync"]
+        if not (chosen or is_last_chance) or self.source_kind not in KEYED_SOURCES:
             return []
         # SQL files cannot be read back, so they take no soft deletes.
         return SYNC_COLUMNS[-1:] if self.target_kind.endswith("_files") else SYNC_COLUMNS

@@ -81,6 +81,8 @@ class Source(Database):
 
 class Target(Database):
     holds_zero_dates = False
+    #: Whether the product can only write it, and so cannot match its rows across a new key or type.
+    write_only = False
 
     @abstractmethod
     def read(self, table):

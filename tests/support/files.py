@@ -5,6 +5,8 @@ from tests.support.sqlite import SqliteTarget
 
 
 class Replayed:
+    write_only = True
+
     def __init__(self, name, folder, servers):
         super().__init__(name, folder, servers)
         self.folder = folder / name

@@ -157,7 +157,7 @@ class Oracle:
         if before is None:
             # Earlier versions may have been forgotten, but the copy still knows which names its columns have had.
             now.earlier_names = dict.fromkeys(column.name for table, column in self._seen if table == now.table)
-        if faults := mark_faults(now) or (Step(before, now, keeps).faults() if before else []):
+        if faults := mark_faults(now) or (Step(before, now, keeps, self._target.write_only).faults() if before else []):
             return [f"sync columns: {fault}" for fault in faults[:EXAMPLES]]
         self._versions.pop(before and before.table, None)
         self._versions[now.table] = now

@@ -73,7 +73,7 @@ def mark_faults(now):
 class Step:
     """The step from one version of a copy to the next. `keeps` says that dropped columns stay in the copy."""
 
-    def __init__(self, before, now, keeps):
+    def __init__(self, before, now, keeps, write_only=False):
         self.before, self.now, self.keeps = before, now, keeps
         names = {identity: name for name, identity in before.sources.items()}
         #: Each column's name in the version before, if it was there.
@@ -90,6 +90,8 @@ class Step:
         ]
         now.earlier_names = earlier
         self.retyped = {name for name, was in self.was.items() if was and before.types[was] != now.types[name]}
+        rekeyed = {self.was[name] for name in now.key} != set(before.key)
+        self.unmatched = write_only and (rekeyed or bool(self.retyped))
         self.timed = "synced_at" in before.sync and "synced_at" in now.sync
         self.last = max((before.cell(row, "synced_at") for row in before.rows), default=None) if self.timed else None
 
@@ -174,7 +176,7 @@ class Step:
         differing = [(name, *values) for name, *values in pairs if values[0] != values[1]]
         if any(name not in self.retyped or _loose(one) != _loose(other) for name, one, other in differing):
             return True
-        return None if differing or self.passed_on or before.table != now.table else False
+        return None if differing or self.passed_on or self.unmatched or before.table != now.table else False
 
     def _keyless_faults(self):
         before, now = self.before, self.now
