@@ -104,7 +104,7 @@ def _read(
     old = planned.stamp
     same = (
         old is not None
-        and not (old.unfinished or old.orphaned)
+        and not (old.unfinished or old.source_dropped)
         and (stamp.source, stamp.bindings, stamp.database) == (old.source, old.bindings, old.database)
         and (stamp.filters, stamp.held, stamp.untouched) == (old.filters, old.held, old.untouched)
     )

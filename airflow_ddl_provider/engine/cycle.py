@@ -1,7 +1,7 @@
 """One cycle: observe, plan, read, apply. No other code decides about target tables and writes their rows.
 
 The ledger's session changes in memory until `flush` commits it. `open_log` and `observe` commit the log's position
-and the backlogs. Every later commit of the cycle is a `flush` in this file, or in `orphans.mark`.
+and the backlogs. Every later commit of the cycle is a `flush` in this file, or in `dropped_tables.note`.
 """
 
 from __future__ import annotations
@@ -16,9 +16,9 @@ from airflow_ddl_provider.engine import (
     applying,
     archiving,
     capture,
+    dropped_tables,
     forecast,
     loads,
-    orphans,
     outgrowth,
     requests,
     stamps,
@@ -100,7 +100,7 @@ class Cycle:
         if not context.quick:
             tallies.announce(session)
         requests.take(session)
-        orphans.mark(context, session)
+        dropped_tables.note(context, session)
         loads.discard_orphaned_staging(context, session)
         session.synced((record.uid for record in self.current), taken_at)
         if self.only is None:

@@ -81,7 +81,7 @@ def _take_over(session: LedgerSession, stamped: list[InspectedTable]) -> None:
 def _adopt(session: LedgerSession, record: TableRecord, inspected: InspectedTable, stamp: Stamp) -> None:
     record.end_commit(stamp)
     record.admit(Admission.of(stamp, record.admission) if record.admission or stamp.held else None)
-    if stamp.orphaned:
+    if stamp.source_dropped:
         record.require_approval(True)
     record.move_target(inspected.layout.identifier)
     session.add_resync(record, ResyncReason.RELOAD, _STRANGE)

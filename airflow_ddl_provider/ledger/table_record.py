@@ -81,8 +81,10 @@ class TableRecord:
     """The ids of the target columns of which an event has said that they may hold a secret in the clear."""
     tally: Tally = field(default_factory=Tally)
     """The values that commits have changed, and of which no event has told yet."""
-    unmarkable: str = ""
-    """The token of a stamp that cannot be marked as orphaned, since someone has changed or dropped its table."""
+    gone_stamp: str = ""
+    """The token of a stamp that needs no note of its dropped source table, since the copy was dropped too."""
+    warned_unnoted: str = ""
+    """The token of a stamp of which an event has said that it lacks that note."""
 
     def __setattr__(self, name: str, value: object) -> None:
         if name in self.__dict__ and self.__dict__[name] != value:
@@ -254,8 +256,11 @@ class TableRecord:
     def move_target(self, identifier: TableIdentifier) -> None:
         self.stamp = self.stamp and replace(self.stamp, layout=replace(self.stamp.layout, identifier=identifier))
 
-    def give_up_marking(self) -> None:
-        self.unmarkable = self.stamp.token if self.stamp else ""
+    def note_copy_gone(self) -> None:
+        self.gone_stamp = self.stamp.token if self.stamp else ""
+
+    def note_unnoted_warning(self) -> None:
+        self.warned_unnoted = self.stamp.token if self.stamp else ""
 
     def lose_target(self) -> None:
         self.stamp = None

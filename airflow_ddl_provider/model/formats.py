@@ -22,7 +22,8 @@ def _keys(same: str, **renamed: str) -> dict[str, str]:
 STORED_KEYS = {
     "Stamp": _keys(
         "subscription table_uid token parent batch source layout excluded version loaded_version format lossy"
-        " database deployment checksum unfinished synced_at former_names filters held untouched orphaned",
+        " database deployment checksum unfinished synced_at former_names filters held untouched",
+        source_dropped="orphaned",
         bindings="lineage",
         backup_tables="asides",
         applied_statements="spent",
@@ -65,7 +66,8 @@ STORED_KEYS = {
         "name uid state cause next_step moved_at former_names hold seen followed_by stamp writing attempts "
         "decided_under load plan announced approved divergence verified_at verification "
         "damage overwritten accepted forecast_inputs urgent last_load required_types warned_secrets "
-        "tally admission unapproved unmarkable",
+        "tally admission unapproved warned_unnoted",
+        gone_stamp="unmarkable",
         bindings="lineage",
     ),
     "FinishedLoad": _keys("at rows seconds"),

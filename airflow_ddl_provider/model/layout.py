@@ -226,7 +226,7 @@ class Stamp:
     """The columns that wait for review or were rejected."""
     untouched: dict[str, bool] = field(default_factory=dict)
     """The ids of the held columns that were added after the last change of a row, with whether each has a default."""
-    orphaned: bool = False
+    source_dropped: bool = False
     """Its source table was dropped or replaced under `new_tables="review"`, so a table of that name is new."""
 
 

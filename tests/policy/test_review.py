@@ -381,3 +381,21 @@ def test_a_copy_that_is_dropped_with_its_source_table_is_looked_for_once(lite, m
     monkeypatch.setattr("airflow_ddl_provider.engine.removal.located", lambda *arguments: looks.append(arguments))
     lite.sync()
     assert (lite.states(), looks) == ({"main.t": "dropped"}, [])
+    assert "drop_not_noted" not in [event.kind for event in lite.hook.events()]
+
+
+def test_a_drop_that_cannot_be_noted_warns_once_and_is_noted_later(lite):
+    table = "CREATE TABLE t (id int PRIMARY KEY, v text)"
+    lite.subscribe(policy=TABLES)
+    lite.settle(table)
+    lite.target.sql("ALTER TABLE t RENAME v TO w")
+    lite.change("DROP TABLE t")
+    lite.sync()
+    (warning,) = [event for event in lite.hook.events() if event.kind == "drop_not_noted"]
+    assert (warning.table, warning.severity) == ("main.t", Severity.WARNING)
+    assert "Undo that change" in warning.message
+    lite.target.sql("ALTER TABLE t RENAME w TO v")
+    lite.sync()
+    lite.hook.teardown()
+    lite.change(table)
+    assert lite.states() == {"main.t": "awaiting_approval"}

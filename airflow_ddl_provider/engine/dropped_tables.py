@@ -5,7 +5,6 @@ A source with table ids needs no such note, and neither does a ledger that is ne
 
 from __future__ import annotations
 
-import logging
 from dataclasses import replace
 
 from airflow_ddl_provider.engine import removal
@@ -15,13 +14,11 @@ from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import InvalidRequest, Problem
 from airflow_ddl_provider.model.layout import SchemaUpdate
 from airflow_ddl_provider.model.options import options_of
-from airflow_ddl_provider.model.states import State
+from airflow_ddl_provider.model.states import Severity, State
 from airflow_ddl_provider.targets.base import Write
 
-log = logging.getLogger(__name__)
 
-
-def mark(context: Context, session: LedgerSession) -> None:
+def note(context: Context, session: LedgerSession) -> None:
     """Commits the note, and nothing else, to each copy that lacks it. One that fails is tried in a later cycle."""
     if context.source.has_ids:
         return
@@ -29,17 +26,15 @@ def mark(context: Context, session: LedgerSession) -> None:
         if _is_due(context, record):
             try:
                 with isolate_errors(record.name):
-                    _mark(context, session, record)
-            except InvalidRequest:
-                record.give_up_marking()
+                    _note(context, session, record)
             except Problem as problem:
-                log.warning("%s: its stamp does not say yet that the table was dropped. %s", record.name, problem)
+                _warn_once(session, record, problem)
 
 
 def _is_due(context: Context, record: TableRecord) -> bool:
-    if record.stamp is None or record.stamp.orphaned or record.paused or record.load:
+    if record.stamp is None or record.stamp.source_dropped or record.paused or record.load:
         return False
-    if record.unmarkable == record.stamp.token:
+    if record.stamp.token == record.gone_stamp or (context.quick and record.stamp.token == record.warned_unnoted):
         return False
     if record.state != State.DROPPED:
         return record.unapproved and record.subscribed
@@ -47,8 +42,26 @@ def _is_due(context: Context, record: TableRecord) -> bool:
     return policy.over(context.subscription.policy).over(context.settings.policy).new_tables == "review"
 
 
-def _mark(context: Context, session: LedgerSession, record: TableRecord) -> None:
-    inspected, layout = removal.as_left(context, record, removal.located(context, session, record))
+def _note(context: Context, session: LedgerSession, record: TableRecord) -> None:
+    if (found := removal.located(context, session, record)) is None:
+        record.note_copy_gone()
+        return
+    try:
+        inspected, layout = removal.as_left(context, record, found)
+    except InvalidRequest:
+        cause = f"Someone else has changed {found.layout.identifier}."
+        raise InvalidRequest(cause, "Undo that change, or drop the copy.") from None
     update = SchemaUpdate(layout, layout, externally_managed=context.subscription.existing == "use")
-    stamp = replace(removal.next_stamp(record, layout), orphaned=True)
+    stamp = replace(removal.next_stamp(record, layout), source_dropped=True)
     removal.commit(context, session, record, Write(inspected, stamp, update))
+
+
+def _warn_once(session: LedgerSession, record: TableRecord, problem: Problem) -> None:
+    stamp = record.stamp
+    if stamp and not stamp.source_dropped and stamp.token != record.warned_unnoted:
+        record.note_unnoted_warning()
+        message = (
+            f"The stamp of {stamp.layout.identifier} cannot be told that {record.name} was dropped. If the ledger is "
+            f"lost meanwhile, a new table of that name is copied with no review. {problem} It will be tried again."
+        )
+        session.add_event(record, "drop_not_noted", message, Severity.WARNING)
