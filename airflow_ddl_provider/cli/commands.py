@@ -242,12 +242,10 @@ def dbt_sources(arguments: Namespace, terminal: Terminal) -> bool:
 
 def purge(arguments: Namespace, terminal: Terminal) -> bool:
     hook = _hook(arguments)
-    stamps = {record.name: record.stamp for record in _records(hook, arguments.tables) if record.stamp}
-    if not stamps:
-        raise InvalidRequest(f"{', '.join(arguments.tables)} has no target table yet, so there is nothing to purge.")
+    records = _records(hook, arguments.tables)
     if not arguments.yes:
-        losses = []
-        for stamp in stamps.values():
+        losses = [text(f"{r.name} loses whatever its first load has staged.") for r in records if not r.stamp]
+        for stamp in (record.stamp for record in records if record.stamp):
             columns = [f"the kept column {column.name}" for column in stamp.layout.having(Role.KEPT)]
             lost = [
                 *columns,
@@ -256,8 +254,8 @@ def purge(arguments: Namespace, terminal: Terminal) -> bool:
             ]
             losses.append(text(f"{stamp.layout.identifier} loses {', '.join(lost)}."))
         terminal.confirm("Erase these for good?", *losses)
-    hook.purge(list(stamps))
-    return _done(terminal, list(stamps), "purged.")
+    hook.purge(arguments.tables)
+    return _done(terminal, _names(records), "purged.")
 
 
 def teardown(arguments: Namespace, terminal: Terminal) -> bool:

@@ -61,7 +61,7 @@ def _warn_once(session: LedgerSession, record: TableRecord, problem: Problem) ->
     if stamp and not stamp.source_dropped and stamp.token != record.warned_unnoted:
         record.note_unnoted_warning()
         message = (
-            f"The stamp of {stamp.layout.identifier} cannot be told that {record.name} was dropped. If the ledger is "
-            f"lost meanwhile, a new table of that name is copied with no review. {problem} It will be tried again."
+            f"The drop of {record.name} could not be noted in its copy's stamp. {problem} Later cycles try again. "
+            "If the ledger is lost before then, a new table of that name is copied with no review."
         )
         session.add_event(record, "drop_not_noted", message, Severity.WARNING)

@@ -30,7 +30,8 @@ def purge(context: Context, patterns: Iterable[str] | str, actor: str) -> None:
         records = requests.select(session, patterns)
         uncopied = [record for record in records if record.stamp is None]
         for record in uncopied:
-            require_no_copy(context, record)
+            if record.name in patterns or not _was_never_copied(context, record):
+                require_no_copy(context, record, "Until then, purge the other tables by name." if records[1:] else "")
         writes = [(r, _prepare(context, session, r, r.name in patterns)) for r in records if r.stamp]
         for record in uncopied:
             # A first load, running or given up, may have staged values that the source no longer has.
@@ -41,10 +42,12 @@ def purge(context: Context, patterns: Iterable[str] | str, actor: str) -> None:
                 _purge(context, session, record, write, actor)
 
 
-def require_no_copy(context: Context, record: TableRecord) -> None:
+def require_no_copy(context: Context, record: TableRecord, otherwise: str = "") -> None:
     """Raises InvalidRequest if a table with no stamp may have a copy all the same, as after the ledger was restored."""
+    if _was_never_copied(context, record):
+        raise InvalidRequest(f"{record.name} has no copy: it was dropped or unsubscribed before its first commit.")
     if record.writing:
-        raise InvalidRequest(f"The first commit of {record.name} is under way.", "Run a cycle, then try again.")
+        raise _unfinished(record, otherwise)
     if (table := record.load.table if record.load else record.seen) is None:
         return
     resolved = resolve(context.subscription, table, record.bindings)
@@ -53,6 +56,21 @@ def require_no_copy(context: Context, record: TableRecord) -> None:
     if stamp and stamp.subscription == context.subscription.name and stamp.source.full_name == record.name:
         cause = f"The target has a copy of {record.name} that the ledger does not know, so nothing was erased."
         raise InvalidRequest(cause, "Run a cycle, after resuming the table if it is suspended. Then try again.")
+
+
+def _was_never_copied(context: Context, record: TableRecord) -> bool:
+    """Returns whether a table's first commit failed, and no cycle will try again because the table has left."""
+    if not (record.writing and (record.hidden or record.state == State.DROPPED)):
+        return False
+    found = context.target.inspect(record.writing)
+    return not (found and found.stamp and found.stamp.table_uid == record.uid)
+
+
+def _unfinished(record: TableRecord, otherwise: str) -> InvalidRequest:
+    """Returns the refusal for a first commit whose outcome is unknown, with what keeps a cycle from ending it."""
+    cause = f"The first commit of {record.name} has not succeeded, so nothing was erased. {record.status().cause}"
+    steps = (record.next_step, "Try again once a cycle has loaded it.", otherwise)
+    return InvalidRequest(cause.strip(), " ".join(filter(None, steps)))
 
 
 def _prepare(context: Context, session: LedgerSession, record: TableRecord, named: bool) -> Write | None:

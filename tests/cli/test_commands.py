@@ -5,6 +5,8 @@ from datetime import timedelta
 import pytest
 
 from airflow_ddl_provider import Policy, TableOptions
+from tests.iceberg.test_deleting import stage_a_first_load
+from tests.policy.helpers import places_holding
 
 FINE, TROUBLE, USAGE, NOT_DONE = range(4)
 
@@ -138,6 +140,35 @@ def test_archive_is_written_and_compared(cli, shop, tmp_path):
     compared = cli("archive", shop.name)
     assert compared.code == TROUBLE and "main.users" in compared.out and "age" in compared.out
     assert cli("archive", shop.name, "main.users", "--write").code == FINE
+
+
+def test_purge_with_a_wildcard_takes_a_dropped_table_that_kept_nothing(cli, shop):
+    shop.change("ALTER TABLE users DROP COLUMN fax", "DROP TABLE orders")
+    assert cli("purge", shop.name, "*", "--yes").code == FINE
+    assert columns(shop, "users") == ["id"]
+
+
+@pytest.mark.parametrize("way_out", ["UPDATE t SET v = 1", "DROP TABLE t"])
+def test_purge_says_why_a_first_commit_fails_and_each_way_out_works(cli, shop, way_out):
+    shop.subscribe(existing="use")
+    shop.target.sql("CREATE TABLE t (id integer PRIMARY KEY, v integer CHECK (v > 0))")
+    shop.change("CREATE TABLE t (id integer PRIMARY KEY, v integer)", "INSERT INTO t VALUES (1, 0)")
+    refused = cli("purge", shop.name, "*", "--yes")
+    said = " ".join(refused.err.split())
+    assert refused.code == NOT_DONE and "first commit of main.t" in said and "other tables by name" in said
+    assert shop.states()["main.t"] == "error" and shop.reason("t") in said
+    assert cli("purge", shop.name, "main.users", "--yes").code == FINE
+    shop.change(way_out)
+    assert cli("purge", shop.name, "*", "--yes").code == FINE
+
+
+def test_purge_deletes_what_a_first_load_has_staged(cli, make_world):
+    world = make_world()
+    stage_a_first_load(world)
+    assert "whatever its first load has staged" in cli("purge", world.name, "public.t").err
+    assert places_holding(world.target, "hush")
+    assert cli("purge", world.name, "public.t", "--yes").code == FINE
+    assert places_holding(world.target, "hush") == []
 
 
 def test_nothing_is_destroyed_unconfirmed(cli, shop):
