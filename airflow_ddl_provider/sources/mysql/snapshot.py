@@ -36,6 +36,8 @@ from airflow_ddl_provider.sources.mysql.window import SnapshotVisibility, Window
 
 _ATTEMPTS = 10
 _COUNTED_ROWS = 100_000
+_MOST_SPREAD = 1.25
+"""A key is cut evenly if it spans at most so many numbers for each row."""
 _NO_SUCH_COLUMN = 1054
 
 
@@ -243,6 +245,21 @@ class MysqlSnapshot(LogSnapshot):
             return Size(rows, max(size, rows * 16 * len(table.columns)))
 
     def split(self, table: Table, size: Size, pieces: int) -> list[Bound]:
+        return self._even_bounds(table, size, pieces) or self._stepped_bounds(table, size, pieces)
+
+    def _even_bounds(self, table: Table, size: Size, pieces: int) -> list[Bound]:
+        """Cuts a key of whole numbers evenly, with no scan, if it has too few gaps for a range to be far too long."""
+        bases = [mysql.base_of(column.type.native or "") for column in table.key_columns]
+        if table.where or len(bases) != 1 or bases[0] not in mysql.INTEGER_BITS:
+            return []
+        key = quote(table.key_columns[0].name)
+        with self._reading(table):
+            [(low, high)] = self.session.query(f"SELECT min({key}), max({key}) {_from(table, 'TRUE')}")
+        if low is None or not pieces <= (span := int(high) - int(low) + 1) <= size.rows * _MOST_SPREAD:
+            return []
+        return [(str(int(low) + span * number // pieces),) for number in range(1, pieces)]
+
+    def _stepped_bounds(self, table: Table, size: Size, pieces: int) -> list[Bound]:
         """Finds the bounds by stepping along the key's index, because the server cannot sample."""
         columns, step = selections.ordering(table), max(1, size.rows // pieces)
         order = ", ".join(quote(column.name) for column in columns)
