@@ -6,7 +6,7 @@ import re
 import select
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from itertools import chain, starmap
+from itertools import groupby, starmap
 from typing import Any
 from weakref import WeakSet
 
@@ -225,7 +225,7 @@ def write_obstacle(error: psycopg.Error) -> tuple[str, str] | None:
 def describe(error: psycopg.Error) -> str:
     """Returns the server's own words, unless they may quote a value."""
     if (error.sqlstate or "")[:2] in ("22", "P0"):
-        column = re.match(r"COPY .*?, line \d+, column (.*?): ", error.diag.context or "")
+        column = re.match(r"COPY .*?, line \d+, column (.*?)(?:: |$)", error.diag.context or "")
         words = re.sub(r"(?<!^)(?=[A-Z])", " ", type(error).__name__).lower()
         return f"{words}{f' in column {column[1]}' if column else ''} (SQLSTATE {error.sqlstate})"
     return error.diag.message_primary or " ".join(str(error).split())
@@ -324,19 +324,16 @@ def copy_packed(connection: Connection, query: str) -> Iterator[pa.RecordBatch]:
 
 def copy_in(connection: Connection, table_and_columns: str, batches: Iterable[pa.RecordBatch]) -> None:
     """Writes batches of text, or packed ones. The server parses its text format much sooner than CSV."""
-    batches = iter(batches)
-    if (first := next(batches, None)) is None:
-        return
-    binary = first.schema.names == [PACKED]
-    statement = f"COPY {table_and_columns} FROM STDIN (FORMAT {'binary' if binary else 'text'})"
-    with connection.cursor().copy(statement.encode()) as copy:
-        copy.write(_BINARY_HEADER if binary else b"")
-        for batch in chain([first], batches):
-            if binary:
-                copy.write(memoryview(batch[PACKED][0].as_buffer()).cast("B"))
-            elif batch.num_rows:
-                copy.write(_lines(batch))
-        copy.write(_BINARY_TRAILER if binary else b"")
+    for binary, alike in groupby(batches, lambda batch: batch.schema.names == [PACKED]):
+        statement = f"COPY {table_and_columns} FROM STDIN (FORMAT {'binary' if binary else 'text'})"
+        with connection.cursor().copy(statement.encode()) as copy:
+            copy.write(_BINARY_HEADER if binary else b"")
+            for batch in alike:
+                if binary:
+                    copy.write(memoryview(batch[PACKED][0].as_buffer()).cast("B"))
+                elif batch.num_rows:
+                    copy.write(_lines(batch))
+            copy.write(_BINARY_TRAILER if binary else b"")
 
 
 def _lines(batch: pa.RecordBatch) -> memoryview:

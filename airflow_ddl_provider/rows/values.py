@@ -53,7 +53,7 @@ def join(parts: list[pa.Array | str], separator: str = "") -> pa.Array:
     return pc.binary_join_element_wise(*arrays, string(separator))
 
 
-def packed(data: bytearray, rows: int) -> pa.RecordBatch:
+def packed(data: bytearray | pa.Buffer, rows: int) -> pa.RecordBatch:
     """Returns a batch of `rows` rows. Its first cell holds all of `data`, and the other cells are empty."""
     offsets = pa.concat_arrays([pa.array([0], pa.int64()), pa.repeat(len(data), rows)])
     cells = pa.Array.from_buffers(pa.large_binary(), rows, [None, offsets.buffers()[1], pa.py_buffer(data)])

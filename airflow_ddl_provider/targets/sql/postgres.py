@@ -11,11 +11,13 @@ from typing import Any
 import psycopg
 import pyarrow as pa
 
-from airflow_ddl_provider.drivers import literal, postgres, quote
+from airflow_ddl_provider.drivers import literal, postgres, postgres_binary, quote
+from airflow_ddl_provider.drivers.postgres_types import type_of
 from airflow_ddl_provider.model.errors import Problem, ReloadNeeded, TransientError
 from airflow_ddl_provider.model.layout import SchemaUpdate, TableIdentifier, TableLayout, TargetColumn
 from airflow_ddl_provider.model.schema import OWN_PREFIX
 from airflow_ddl_provider.model.types import Type
+from airflow_ddl_provider.rows.spool import Spool
 from airflow_ddl_provider.rows.values import STRING, Converted
 from airflow_ddl_provider.targets.base import RecreatedViews, Write, Written
 from airflow_ddl_provider.targets.sql import postgres_ddl, postgres_dependents, postgres_grants
@@ -218,6 +220,11 @@ class PostgresTarget(PostgresRules, SqlTarget):
 
     def copy_in(self, table: str, columns: Sequence[TargetColumn], batches: Iterable[pa.RecordBatch]) -> None:
         postgres.copy_in(self.connection, f"{table} ({names(columns)})", batches)
+
+    def fill_staging(self, staging: TableLayout, rows: Spool) -> None:
+        # The binary format does not name its types, so it is only for a table that we have just made from the layout.
+        types = [type_of(str(column.type)) for column in staging.columns]
+        self.merger(staging).insert(postgres_binary.pack(batch, types) for batch in rows)
 
     def copy_out(self, query: str, columns: Sequence[TargetColumn]) -> Iterator[pa.RecordBatch]:
         return postgres.copy_out(self.connection, query, [column.label for column in columns])

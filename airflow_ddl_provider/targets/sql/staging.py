@@ -52,8 +52,11 @@ class StagingArea(StampStore):
             # A range and its number are committed together, so a second run of it adds nothing. If the tables are
             # gone, publishing finds that out and begins the load again.
             if self.exists(ranges := _ranges_of(identifier)) and self.claim_range(self.table_name(ranges), number):
-                self.merger(staging_layout(layout, identifier)).insert(rows)
+                self.fill_staging(staging_layout(layout, identifier), rows)
         return str(number)
+
+    def fill_staging(self, staging: TableLayout, rows: Spool) -> None:
+        self.merger(staging).insert(rows)
 
     def complete_staging(self, staged: Staged, layout: TableLayout) -> TableLayout:
         """Returns the layout of a load's staging table. Raises ReloadNeeded unless it holds every range."""
