@@ -106,6 +106,10 @@ def _with_retries(connect: Callable[[], Any]) -> Any:
 
 def _connector(connection: Any, hook: Any) -> Callable[[], Any]:
     def connect() -> Any:
+        if connection.conn_type == "iceberg":
+            from airflow_ddl_provider.hooks import catalog_mappers
+
+            catalog_mappers.configure()
         try:
             # Only `get_conn` honours the connection's extras, such as sslmode.
             return _with_retries(hook.get_conn)
