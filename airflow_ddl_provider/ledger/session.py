@@ -58,6 +58,9 @@ _IN_THIS_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 _OF_RECORD = t.records.c.uid == sa.bindparam("of")
 _ADD_RECORD, _ADD_BATCH = t.records.insert(), t.backlog.insert()
 _UPDATE_RECORD = t.records.update().where(_OF_RECORD)
+_UPDATE_HELD_HEADER = t.subscriptions.update().where(
+    t.subscriptions.c.name == sa.bindparam("of"), t.subscriptions.c.holder == sa.bindparam("held_by")
+)
 # A table that waits keeps its place, but its value must differ from what an emitting task has read.
 _NOTE_CHANGE = _UPDATE_RECORD.values(changed_at=sa.func.coalesce(t.records.c.changed_at + 0.001, sa.bindparam("now")))
 _ADD_SAMPLE = t.samples.insert().values(
@@ -131,8 +134,8 @@ class LedgerSession:
             return
         with self._database.transaction() as connection:
             # A worker that was frozen, and lost its lock meanwhile, must not write over its successor.
-            ours = self._update_header().where(t.subscriptions.c.holder == self._holder)
-            if not connection.execute(ours.values(header=to_json(self.header))).rowcount:
+            ours = {"of": self.name, "held_by": self._holder, "header": to_json(self.header)}
+            if not connection.execute(_UPDATE_HELD_HEADER, ours).rowcount:
                 raise Busy(f"Another cycle has taken over subscription {self.name}.", "That one does the work.")
             added: list[dict[str, object]] = []
             updated: list[dict[str, object]] = []
