@@ -27,7 +27,7 @@ from airflow_ddl_provider.targets.iceberg import partitions
 from airflow_ddl_provider.targets.iceberg.failures import FileLost, file_lost, file_name
 from airflow_ddl_provider.targets.iceberg.metrics import metrics
 from airflow_ddl_provider.targets.iceberg.properties import WriteOptions
-from airflow_ddl_provider.targets.iceberg.s3 import open_to_scan
+from airflow_ddl_provider.targets.iceberg.s3 import WHOLE_BYTES, open_to_scan
 
 PARTITIONING_BYTES = 128 << 20
 """How many bytes of rows are split into partitions at a time. A file spans rounds only if its rows come together."""
@@ -112,12 +112,16 @@ class Files:
         return self.written[-1]
 
     @contextmanager
-    def _opened(self, path: str, scan: bool = False, **options: object) -> Iterator[pq.ParquetFile]:
-        file = self.io.new_input(path)
+    def _opened(
+        self, path: str, size: int | None = None, scan: bool = False, **options: object
+    ) -> Iterator[pq.ParquetFile]:
+        file, whole = self.io.new_input(path), size is not None and size <= WHOLE_BYTES
         try:
             with open_to_scan(file) if scan else file.open() as stream:
                 try:
-                    parquet = pq.ParquetFile(stream, **options)
+                    # Buffering ahead hands each read to another thread.
+                    source = pa.BufferReader(stream.read()) if whole else stream
+                    parquet = pq.ParquetFile(source, pre_buffer=not whole, **options)
                 except pa.ArrowInvalid:
                     raise file_lost(path) from None
                 yield parquet
@@ -246,13 +250,19 @@ class Files:
     def gone(self, part: Part) -> pa.Array:
         """Returns the positions of a data file that earlier commits have deleted or this commit deletes."""
         if part.deleted is None:
-            found = [NO_POSITIONS]
-            for file in part.delete_files:
-                with self._opened(file.file_path, read_dictionary=["file_path"]) as parquet:
-                    deletes = parquet.read(["file_path", "pos"], use_threads=False)
-                found += deletes["pos"].filter(pc.equal(deletes["file_path"], part.file.file_path)).chunks
-            part.deleted = pa.concat_arrays(found)
+            found = (chunk for file in part.delete_files for chunk in self._positions(file, part.file.file_path).chunks)
+            part.deleted = pa.concat_arrays([NO_POSITIONS, *found])
         return pc.unique(pa.concat_arrays([part.deleted, *part.doomed]))
+
+    def _positions(self, file: DataFile, target: str) -> pa.ChunkedArray:
+        """Returns the positions that a delete file has for the data file at the path `target`."""
+        with self._opened(file.file_path, file.file_size_in_bytes, read_dictionary=["file_path"]) as parquet:
+            if all(
+                (bounds or {}).get(_PATH_ID) == target.encode() for bounds in (file.lower_bounds, file.upper_bounds)
+            ):
+                return parquet.read(["pos"], use_threads=False)["pos"]
+            deletes = parquet.read(["file_path", "pos"], use_threads=False)
+        return deletes["pos"].filter(pc.equal(deletes["file_path"], target))
 
     def live_rows(self, part: Part) -> int:
         return part.file.record_count - len(self.gone(part))
@@ -266,8 +276,8 @@ class Files:
         """
         first = only.columns if only else target_columns
         rest = [column for column in target_columns if column not in first]
-        gone = None
-        with self._opened(part.file.file_path, scan=only is None or self._scattered_key is None) as parquet:
+        gone, scan = None, only is None or self._scattered_key is None
+        with self._opened(part.file.file_path, part.file.file_size_in_bytes, scan) as parquet:
             names = {
                 int(f.metadata[_FIELD_ID]): f.name for f in parquet.schema_arrow if _FIELD_ID in (f.metadata or {})
             }

@@ -25,6 +25,8 @@ KEY_BYTES = 64 << 20
 """How many bytes of keys are looked for in one pass over the files."""
 FEW_KEYS = 20_000
 """Up to this number, keys are ticked off as they are found. More keys hit most files anyway."""
+LISTED_KEYS = 100
+"""Up to this number, Python compares keys with a file's bounds sooner than Arrow is called."""
 
 _ORDERED = (Kind.INTEGER, Kind.TEXT, Kind.UUID, Kind.BYTES)
 
@@ -42,6 +44,12 @@ class KeyFilter:
     @cached_property
     def _whole_keys(self) -> pa.Array:
         return comparison_key(self._keys.columns)
+
+    @cached_property
+    def _firsts(self) -> pa.Array:
+        """The values of the first column, in the form that bounds have."""
+        values = self._keys.column(0)
+        return values if self.columns[0].type.kind == Kind.INTEGER else values.cast(pa.large_binary())
 
     def without(self, found: Sequence[pa.Array]) -> KeyFilter:
         """Returns a filter for the keys that are not among these comparison keys."""
@@ -65,14 +73,15 @@ class KeyFilter:
 
     def may_be_between(self, low: object, high: object) -> bool:
         """Returns whether the first column of any key is within these bounds, which are integers or bytes."""
-        kind, values = self.columns[0].type.kind, self._keys.column(0)
-        if kind not in _ORDERED:
+        if self.columns[0].type.kind not in _ORDERED:
             return True
-        return bool(_between(values if kind == Kind.INTEGER else values.cast(pa.large_binary()), low, high).true_count)
+        if self._keys.num_rows <= LISTED_KEYS:
+            return any(value is not None and low <= value <= high for value in self._firsts.to_pylist())
+        return bool(_between(self._firsts, low, high).true_count)
 
     def select(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         held, wanted = batch[self.columns[0].label], self._keys.column(0)
-        if self.columns[0].type.kind in _ORDERED:
+        if self.columns[0].type.kind in _ORDERED and len(wanted) > LISTED_KEYS:
             # Each look-up hashes all that is wanted anew.
             wanted = wanted.filter(_between(wanted, *pc.min_max(held).values()))
         batch = batch.filter(pc.is_in(held, wanted))
@@ -129,7 +138,8 @@ def search(
             del unread[index]
             found = []
             for batch in read(index, keys):
-                found.append(comparison_key([batch[column.label] for column in keys.columns]))
+                if unread:
+                    found.append(comparison_key([batch[column.label] for column in keys.columns]))
                 yield batch
             if found:
                 keys = keys.without(found)
