@@ -207,7 +207,8 @@ class Cycle:
             commit.planned.record.begin_commit(commit.write.schema_update.after.identifier, commit.write.stamp.token)
         # If we die during a commit, the next cycle learns from this where to look for its stamp.
         session.flush()
-        for commit, outcome in parallel_map(context, self._commit_together(commits, unfinished), _send_unless_halted):
+        alone = self._commit_together(commits, unfinished)
+        for commit, outcome in parallel_map(context, alone, _send_unless_halted, staggered=context.target.local):
             record = commit.planned.record
             with self._isolated(record):
                 if sent := outcome():

@@ -179,6 +179,8 @@ class Target(TargetCapabilities, ABC):
 
     parallel = False
     """Whether several connections can write to it at once."""
+    local = False
+    """Whether a commit waits for no server, so that small commits gain nothing from running at once."""
     commits_together = False
     """Whether `commit_together` can put several tables into one transaction."""
     single_process = False

@@ -37,6 +37,13 @@ def is_glue(endpoint: Endpoint) -> bool:
     return str(extra.get("type")).lower() == "glue" or extra.get("rest.signing-name") in ("glue", "s3tables")
 
 
+def is_local(endpoint: Endpoint) -> bool:
+    """Whether both the catalog and the warehouse are files."""
+    extra = endpoint.fields.get("extra") or {}
+    uri = str(endpoint.fields.get("host") or extra.get("uri"))
+    return uri.startswith("sqlite") and str(extra.get("warehouse")).startswith(("file:", "/"))
+
+
 def is_placeholder(table: Table) -> bool:
     """Whether the table is an empty one that we created because the catalog has no staged creation."""
     return PLACEHOLDER in table.properties and stamps.STAMP not in table.properties and not table.snapshots()

@@ -39,7 +39,7 @@ from airflow_ddl_provider.targets.iceberg import (
     stamps,
     upkeep,
 )
-from airflow_ddl_provider.targets.iceberg.catalogs import Tables, is_glue
+from airflow_ddl_provider.targets.iceberg.catalogs import Tables, is_glue, is_local
 from airflow_ddl_provider.targets.iceberg.commits import IcebergCommit, files_of
 from airflow_ddl_provider.targets.iceberg.failures import FileLost, translated
 from airflow_ddl_provider.targets.iceberg.files import POSITION
@@ -56,6 +56,10 @@ class IcebergTarget(Target):
     @cached_property
     def tables(self) -> Tables:
         return Tables(self.endpoint, self.read_only)
+
+    @property
+    def local(self) -> bool:  # type: ignore[override]
+        return is_local(self.endpoint)
 
     def close(self) -> None:
         if tables := self.__dict__.pop("tables", None):
