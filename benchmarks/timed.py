@@ -12,8 +12,6 @@ from pathlib import Path
 
 
 def product(subscription):
-    import sqlalchemy.orm
-
     import airflow_ddl_provider.engine.sync
     import airflow_ddl_provider.sources.mysql.source
     import airflow_ddl_provider.sources.postgres.source
@@ -22,14 +20,10 @@ def product(subscription):
     import airflow_ddl_provider.targets.sql.postgres  # noqa: F401
     from airflow_ddl_provider import Subscription
     from airflow_ddl_provider.hooks import SubscriptionHook
-    from airflow_ddl_provider.hooks.connections import endpoint
 
     hook = SubscriptionHook(Subscription.model_validate_json(subscription))
     # Airflow discovers its providers, and the ledger is created, on first use.
     hook.check()
-    if endpoint(hook.subscription.target_conn_id).conn_type == "iceberg":
-        # The first query of pyiceberg's SQL catalog would do this, at which Airflow imports all of its models.
-        sqlalchemy.orm.configure_mappers()
     return hook.sync
 
 
