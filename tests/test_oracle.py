@@ -4,6 +4,7 @@ import pytest
 
 from airflow_ddl_provider import TableOptions
 from tests.support.oracle import Oracle
+from tests.support.sync_columns import Step, Version
 
 pytestmark = pytest.mark.parametrize("target_kind", ["postgres"])
 
@@ -108,3 +109,16 @@ def test_wrong_sync_columns_are_seen(world):
         assert fault in " ".join(world.faults())
         world.target.sql("DELETE FROM t; INSERT INTO t TABLE _ddl_right")
     world.assert_equal()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_excused"),
+    [("bigint", "integer", True), ("integer", "bigint", False), ("character varying(5)", "text", False)],
+)
+def test_sql_files_may_not_give_unchanged_rows_a_new_time_for_a_wider_type(target_kind, old, new, is_excused):
+    def version(type_, at):
+        rows = [{"id": 1, "a": None, "at": at}]
+        return Version("t", 1, {"id": 1, "a": 2}, {"id": "integer", "a": type_}, {"synced_at": "at"}, ("id",), rows)
+
+    step = Step(version(old, "2020-01-01"), version(new, "2020-01-02"), keeps=False, write_only=True)
+    assert (step.faults() == []) == is_excused

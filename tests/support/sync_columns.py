@@ -9,6 +9,7 @@ from datetime import datetime
 from decimal import Decimal, InvalidOperation
 
 KINDS = ("synced_at", "deleted_at", "deleted_flag")
+INTEGERS = ("smallint", "integer", "bigint")
 
 
 @dataclass
@@ -91,7 +92,8 @@ class Step:
         now.earlier_names = earlier
         self.retyped = {name for name, was in self.was.items() if was and before.types[was] != now.types[name]}
         rekeyed = {self.was[name] for name in now.key} != set(before.key)
-        self.unmatched = write_only and (rekeyed or bool(self.retyped))
+        rebuilt = any(not _is_wider(before.types[self.was[name]], now.types[name]) for name in self.retyped)
+        self.unmatched = write_only and (rekeyed or rebuilt)
         self.timed = "synced_at" in before.sync and "synced_at" in now.sync
         self.last = max((before.cell(row, "synced_at") for row in before.rows), default=None) if self.timed else None
 
@@ -191,6 +193,13 @@ class Step:
         same = counted(before.rows) & counted(now.rows)
         unmoved = counted([row for row in now.rows if not self._is_new(row)])
         return [] if unmoved == same else [f"synced_at is wrong in {list((unmoved - same) + (same - unmoved))}"]
+
+
+def _is_wider(old, new):
+    """Returns whether the new type is plainly a wider one, which a copy takes in place."""
+    if old in INTEGERS and new in INTEGERS:
+        return INTEGERS.index(old) < INTEGERS.index(new)
+    return old.startswith("character varying") and new == "text"
 
 
 def _loose(value):
