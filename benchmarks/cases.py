@@ -113,6 +113,20 @@ class _Native:
         _wait(lambda: self.target.sql("SELECT srsubstate FROM pg_subscription_rel") in ([("r",)], [("s",)]))
         self.target.sql("ALTER SUBSCRIPTION native DISABLE")
         _wait(lambda: not self._worker())
+        self._pass_log()
+
+    def _pass_log(self):
+        """Moves the slot's restart point past the first copy, whose log is on the source's server too."""
+        slot = "FROM pg_replication_slots WHERE slot_name = 'native'"
+        _wait(lambda: self.source.sql(f"SELECT NOT active {slot}") == [(True,)])
+        [(copied,)] = self.source.sql("SELECT pg_current_wal_lsn()::text")
+
+        def is_past():
+            self.source.sql("CHECKPOINT")
+            self.source.sql("SELECT pg_replication_slot_advance('native', pg_current_wal_lsn())")
+            return self.source.sql(f"SELECT restart_lsn >= '{copied}' {slot}") == [(True,)]
+
+        _wait(is_past)
 
     def _worker(self):
         return self.target.sql("SELECT 1 FROM pg_stat_subscription WHERE pid IS NOT NULL")
