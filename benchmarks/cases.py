@@ -232,6 +232,9 @@ def _migrate(world):
         written = [change.written for change in world.hook.sync()]
         seconds += time.perf_counter() - started
         assert not any(written) and sum(world.loads().values()) == 1
+        copied, present = (side.columns("orders").keys() for side in (world.target, world.source))
+        # A dropped column may be kept.
+        assert present <= copied and ("plain" in copied) == ("plain" in present), f"the copy missed {migration}"
     return seconds
 
 
