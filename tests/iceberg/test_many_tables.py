@@ -32,6 +32,33 @@ def test_the_sql_catalog_leaves_airflows_models_unloaded_until_one_is_used(monke
     assert done.returncode == 0, done.stderr
 
 
+THREADS = """
+import sys, threading
+import sqlalchemy as sa
+from airflow.models.pool import Pool
+from airflow_ddl_provider.hooks import catalog_mappers
+
+other, remove = threading.Thread(target=Pool), sa.event.remove
+
+def remove_and_let_the_other_run(*listener):
+    sa.event.remove = remove
+    remove(*listener)
+    other.start()
+    other.join(0.3)
+
+sa.event.remove = remove_and_let_the_other_run
+catalog_mappers.configure()
+other.join()
+assert "airflow.models.dagbag" in sys.modules
+"""
+
+
+@pytest.mark.slow
+def test_a_thread_that_uses_one_of_airflows_models_meanwhile_gets_them_all():
+    done = subprocess.run([sys.executable, "-c", THREADS], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 class _Unconnected:
     parallel, endpoint = True, None
 
