@@ -91,10 +91,12 @@ def _one_batch(bench):
         before = worlds["iceberg"].target.table("orders").scan().to_arrow()
         with source.connect() as connection:
             workload.change(connection, CHANGES)
-        seconds = {"native": native.catch_up()}
+        seconds = {}
         for kind, world in worlds.items():
             seconds[kind] = bench.sync(world)["seconds"]
             check(world)
+        # Native stops at the batch's last row, so it goes last. A cycle after it would read its writes in the log too.
+        seconds["native"] = native.catch_up()
         return seconds | {"upsert": _upsert(bench, source, before, worlds["iceberg"])}
 
 
