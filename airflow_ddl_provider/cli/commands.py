@@ -254,6 +254,10 @@ def purge(arguments: Namespace, terminal: Terminal) -> bool:
             ]
             losses.append(text(f"{stamp.layout.identifier} loses {', '.join(lost)}."))
         terminal.confirm("Erase these for good?", *losses)
+        listed = set(_names(records))
+        if unlisted := [name for name in _names(_records(hook, arguments.tables)) if name not in listed]:
+            cause = f"Nothing was erased, because {', '.join(unlisted)} joined the subscription while you were asked."
+            raise InvalidRequest(cause, "Run the command again.")
     hook.purge(arguments.tables)
     return _done(terminal, _names(records), "purged.")
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from airflow_ddl_provider import Policy, TableOptions
+from airflow_ddl_provider.cli.terminal import Terminal
 from tests.iceberg.test_deleting import stage_a_first_load
 from tests.policy.helpers import places_holding
 
@@ -169,6 +170,14 @@ def test_purge_deletes_what_a_first_load_has_staged(cli, make_world):
     assert places_holding(world.target, "hush")
     assert cli("purge", world.name, "public.t", "--yes").code == FINE
     assert places_holding(world.target, "hush") == []
+
+
+def test_purge_erases_no_table_that_joined_while_it_asked(cli, shop, monkeypatch):
+    joins = ("CREATE TABLE t (id integer PRIMARY KEY, v integer)", "ALTER TABLE t DROP COLUMN v")
+    monkeypatch.setattr(Terminal, "confirm", lambda *_: [shop.change(statement) for statement in joins])
+    refused = cli("purge", shop.name, "*")
+    assert refused.code == NOT_DONE and "main.t joined" in " ".join(refused.err.split())
+    assert columns(shop, "t") == ["id", "v"]
 
 
 def test_nothing_is_destroyed_unconfirmed(cli, shop):

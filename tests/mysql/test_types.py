@@ -8,6 +8,7 @@ from airflow_ddl_provider import TableOptions
 from airflow_ddl_provider.drivers.mysql import BATCH_BYTES
 from airflow_ddl_provider.engine.conform import Conformer
 from airflow_ddl_provider.engine.reading import Reader
+from airflow_ddl_provider.sources.mysql.snapshot import MysqlSnapshot
 from tests.mysql.samples import COMPARED, SAMPLES, SHAPES
 from tests.support.mysql import numbers
 from tests.support.postgres_samples import SAMPLES as POSTGRES_SAMPLES
@@ -100,6 +101,24 @@ def test_any_type_that_can_be_a_key_is_followed_through_the_log(world, group, mo
 def test_any_type_that_can_be_a_key_can_bound_a_range(world, group):
     world.configure(range_megabytes=0.006)
     key_tables(world, group)
+    world.sync()
+    world.assert_equal()
+
+
+def test_dense_whole_numbers_are_cut_into_ranges_with_no_scan(world, monkeypatch):
+    monkeypatch.delattr(MysqlSnapshot, "_stepped_bounds")
+    world.configure(range_megabytes=0.006)
+    tables = {
+        "highest": ("bigint unsigned", f"{2**64 - 1} - CAST(seq - 1 AS UNSIGNED)", ""),
+        "padded": ("int(8) zerofill", "seq", ""),
+        "negative": ("int", "100 - CAST(seq AS SIGNED)", ""),
+        "parted": ("int", "seq", "PARTITION BY HASH (id) PARTITIONS 3"),
+    }
+    for name, (type_, key, options) in tables.items():
+        world.sql(f"CREATE TABLE {name} (id {type_} PRIMARY KEY) {options}")
+        world.sql(f"INSERT INTO {name} SELECT {key} FROM {numbers(1, 1000)}; ANALYZE TABLE {name}")
+    world.hook.sync(run_loads=False)
+    assert {ref.table for ref in world.hook.pending_ranges() if ref.number} == set(map(world.source.qualify, tables))
     world.sync()
     world.assert_equal()
 
