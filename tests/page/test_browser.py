@@ -293,7 +293,8 @@ def test_an_action_covers_exactly_the_ticks_that_are_counted(visit, shop):
     page.get_by_label("Search tables").fill("")
     page.get_by_label("Choose main.orders").check()
     page.set_viewport_size({"width": 1000, "height": 150})
-    names(page).last.scroll_into_view_if_needed()
+    # Playwright's own scrolling holds on to one element, and fails if a refresh replaces it meanwhile.
+    page.evaluate("document.querySelector('tbody tr:last-child').scrollIntoView({block: 'end'})")
     expect(page.get_by_role("heading", level=2)).not_to_be_in_viewport()
     expect(count).to_be_in_viewport()
 
