@@ -18,12 +18,12 @@ from airflow_ddl_provider.cli.terminal import Terminal, text
 from airflow_ddl_provider.engine.column_answers import choose
 from airflow_ddl_provider.engine.cycle import TableChange
 from airflow_ddl_provider.engine.loads import RangeRef
+from airflow_ddl_provider.engine.removal import losses
 from airflow_ddl_provider.engine.requests import select
 from airflow_ddl_provider.hooks import SubscriptionHook
 from airflow_ddl_provider.ledger.records import RangeResult, Verb
 from airflow_ddl_provider.ledger.table_record import TableRecord
 from airflow_ddl_provider.model.errors import InvalidRequest
-from airflow_ddl_provider.model.layout import Role
 from airflow_ddl_provider.model.states import Severity, State
 from airflow_ddl_provider.ui.words import counted
 
@@ -243,22 +243,10 @@ def dbt_sources(arguments: Namespace, terminal: Terminal) -> bool:
 def purge(arguments: Namespace, terminal: Terminal) -> bool:
     hook = _hook(arguments)
     records = _records(hook, arguments.tables)
-    if not arguments.yes:
-        losses = [text(f"{r.name} loses whatever its first load has staged.") for r in records if not r.stamp]
-        for stamp in (record.stamp for record in records if record.stamp):
-            columns = [f"the kept column {column.name}" for column in stamp.layout.having(Role.KEPT)]
-            lost = [
-                *columns,
-                *(f"the copy {backup_table}" for backup_table in stamp.backup_tables),
-                "every earlier version",
-            ]
-            losses.append(text(f"{stamp.layout.identifier} loses {', '.join(lost)}."))
-        terminal.confirm("Erase these for good?", *losses)
-        listed = set(_names(records))
-        if unlisted := [name for name in _names(_records(hook, arguments.tables)) if name not in listed]:
-            cause = f"Nothing was erased, because {', '.join(unlisted)} joined the subscription while you were asked."
-            raise InvalidRequest(cause, "Run the command again.")
-    hook.purge(arguments.tables)
+    listed = None if arguments.yes else losses(records)
+    if listed is not None:
+        terminal.confirm("Erase these for good?", *map(text, listed))
+    hook.purge(arguments.tables, agreed=listed)
     return _done(terminal, _names(records), "purged.")
 
 

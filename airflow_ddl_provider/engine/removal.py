@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from airflow_ddl_provider.engine import deployment, loads, requests, stamps
@@ -22,12 +22,30 @@ from airflow_ddl_provider.targets.base import Write
 log = logging.getLogger(__name__)
 
 
-def purge(context: Context, patterns: Iterable[str] | str, actor: str) -> None:
+def losses(records: Iterable[TableRecord]) -> list[str]:
+    """Returns a sentence for each table that says what a purge would erase."""
+    sentences = []
+    for record in records:
+        if (stamp := record.stamp) is None:
+            sentences.append(f"{record.name} loses whatever its first load has staged.")
+            continue
+        columns = [f"the kept column {column.name}" for column in stamp.layout.having(Role.KEPT)]
+        copies = [f"the copy {backup_table}" for backup_table in stamp.backup_tables]
+        sentences.append(f"{stamp.layout.identifier} loses {', '.join([*columns, *copies, 'every earlier version'])}.")
+    return sentences
+
+
+def purge(context: Context, patterns: Iterable[str] | str, actor: str, agreed: Collection[str] | None = None) -> None:
     """Erases what was kept of these tables. If one of them is refused, none is changed."""
     patterns = [patterns] if isinstance(patterns, str) else list(patterns)
     with context.lease() as session:
         stamps.recover(context, session)
         records = requests.select(session, patterns)
+        if agreed is not None and (unlisted := [loss for loss in losses(records) if loss not in agreed]):
+            # The next list must include the commits that were recovered.
+            session.flush()
+            cause = f"Nothing was erased, because the list has changed since it was shown. Now {' '.join(unlisted)}"
+            raise InvalidRequest(cause, "Run the command again.")
         uncopied = [record for record in records if record.stamp is None]
         for record in uncopied:
             if record.name in patterns or not _was_never_copied(context, record):

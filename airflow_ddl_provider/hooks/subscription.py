@@ -389,12 +389,15 @@ class SubscriptionHook(BaseHook):
         with self._context() as context:
             return sync.with_retries(lambda: archiving.compare(context))
 
-    def purge(self, tables: Tables) -> None:
-        """Drops kept columns and copies, and the snapshots and files that hold their values."""
+    def purge(self, tables: Tables, *, agreed: Collection[str] | None = None) -> None:
+        """Drops kept columns and copies, and the snapshots and files that hold their values.
+
+        :param agreed: the losses that the command line has listed. If there is another by now, nothing is erased.
+        """
         from airflow_ddl_provider.engine import removal
 
         with self._context() as context:
-            removal.purge(context, tables, self.actor)
+            removal.purge(context, tables, self.actor, agreed)
 
     def erase(self, table: str, keys: object) -> Erasure:
         """Removes all that is held of some rows beyond what the source shows now, and the table's earlier versions.

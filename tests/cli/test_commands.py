@@ -172,12 +172,18 @@ def test_purge_deletes_what_a_first_load_has_staged(cli, make_world):
     assert places_holding(world.target, "hush") == []
 
 
-def test_purge_erases_no_table_that_joined_while_it_asked(cli, shop, monkeypatch):
-    joins = ("CREATE TABLE t (id integer PRIMARY KEY, v integer)", "ALTER TABLE t DROP COLUMN v")
-    monkeypatch.setattr(Terminal, "confirm", lambda *_: [shop.change(statement) for statement in joins])
+@pytest.mark.parametrize("is_new", [True, False], ids=["a new table", "a listed table"])
+def test_purge_erases_no_column_that_was_kept_while_it_asked(cli, shop, monkeypatch, is_new):
+    meanwhile = ["CREATE TABLE t (id integer PRIMARY KEY, v integer)", "ALTER TABLE t DROP COLUMN v"]
+    if not is_new:
+        shop.change(meanwhile.pop(0))
+    monkeypatch.setattr(Terminal, "confirm", lambda *_: [shop.change(statement) for statement in meanwhile])
     refused = cli("purge", shop.name, "*")
-    assert refused.code == NOT_DONE and "main.t joined" in " ".join(refused.err.split())
+    assert refused.code == NOT_DONE and "t loses the kept column v" in " ".join(refused.err.split())
     assert columns(shop, "t") == ["id", "v"]
+    meanwhile.clear()
+    assert cli("purge", shop.name, "*").code == FINE
+    assert columns(shop, "t") == ["id"]
 
 
 def test_nothing_is_destroyed_unconfirmed(cli, shop):
