@@ -233,6 +233,14 @@ def _next_stamp(session: LedgerSession, planned: PlannedTable) -> Stamp:
     )
 
 
+def begin(context: Context, work: PreparedCommit) -> None:
+    """Notes where to look for the commit's stamp, and for its files if it is to create the table."""
+    write, record = work.write, work.planned.record
+    record.begin_commit(write.schema_update.after.identifier, write.stamp.token)
+    if not (write.found or write.staged) and (handle := context.target.creation_handle(write)):
+        record.begin_creation(write.stamp.token, handle)
+
+
 def completed(context: Context, work: PreparedCommit) -> Write:
     """Returns the write with what only the target can tell: the rows to restore, and those that leave the filter."""
     tracked = work.planned.tracked

@@ -204,16 +204,22 @@ class Cycle:
         commits = [step for step in work if isinstance(step, PreparedCommit)]
         unfinished = {commit.planned.record.uid: commit.planned.record.writing for commit in commits}
         for commit in commits:
-            commit.planned.record.begin_commit(commit.write.schema_update.after.identifier, commit.write.stamp.token)
+            applying.begin(context, commit)
         # If we die during a commit, the next cycle learns from this where to look for its stamp.
         session.flush()
         alone = self._commit_together(commits, unfinished)
         for commit, outcome in parallel_map(context, alone, _send_unless_halted, staggered=context.target.local):
             record = commit.planned.record
             with self._isolated(record):
-                if sent := outcome():
+                try:
+                    sent = outcome()
+                except TableError:
+                    record.end_creations(commit.write.stamp.token)
+                    raise
+                if sent:
                     self._committed(commit, *sent)
                 else:
+                    record.end_creations(commit.write.stamp.token)
                     record.cancel_commit(unfinished[record.uid])
                     self.report.postponed.add(record.name)
             session.flush()

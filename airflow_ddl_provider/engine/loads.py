@@ -242,7 +242,14 @@ def _as_loaded(context: Context, snapshot: Snapshot, record: TableRecord, load: 
 
 
 def discard_orphaned_staging(context: Context, session: LedgerSession) -> list[Problem]:
-    """Removes the staging areas of abandoned loads. Returns why any stay; the next cycle tries those again."""
+    """Removes the staging areas of abandoned loads, and the files of first commits that were cut short.
+
+    Returns why any stay. The next cycle tries those again.
+    """
+    for record in session.records.values():
+        # A frozen worker could still create the table, until another commit has. One that has left is loaded anew.
+        if record.creations and (not record.writing or record.hidden or record.state == State.DROPPED):
+            session.abandon_creations(record)
     problems = []
     for staging in list(session.header.orphaned_staging):
         try:

@@ -41,11 +41,8 @@ def purge(context: Context, patterns: Iterable[str] | str, actor: str, agreed: C
     with context.lease() as session:
         stamps.recover(context, session)
         records = requests.select(session, patterns)
-        if agreed is not None and (unlisted := [loss for loss in losses(records) if loss not in agreed]):
-            # The next list must include the commits that were recovered.
-            session.flush()
-            cause = f"Nothing was erased, because the list has changed since it was shown. Now {' '.join(unlisted)}"
-            raise InvalidRequest(cause, "Run the command again.")
+        if agreed is not None:
+            _require_agreed(context, session, records, agreed)
         uncopied = [record for record in records if record.stamp is None]
         for record in uncopied:
             if record.name in patterns or not _was_never_copied(context, record):
@@ -58,6 +55,20 @@ def purge(context: Context, patterns: Iterable[str] | str, actor: str, agreed: C
         for record, write in writes:
             if write:
                 _purge(context, session, record, write, actor)
+
+
+def _require_agreed(
+    context: Context, session: LedgerSession, records: Collection[TableRecord], agreed: Collection[str]
+) -> None:
+    for record in records:
+        if record.stamp:
+            # A restored ledger learns from the target's stamp what has been kept since.
+            located(context, session, record)
+    if unlisted := [loss for loss in losses(records) if loss not in agreed]:
+        # The next list must show what we have learnt.
+        session.flush()
+        cause = f"Nothing was erased, because the list has changed since it was shown. Now {' '.join(unlisted)}"
+        raise InvalidRequest(cause, "Run the command again.")
 
 
 def require_no_copy(context: Context, record: TableRecord, otherwise: str = "") -> None:
@@ -202,6 +213,7 @@ def teardown(context: Context) -> None:
         deployment.drop_slot(context, session)
         for record in session.records.values():
             session.end_load(record)
+            session.abandon_creations(record)
         problems = loads.discard_orphaned_staging(context, session)
         # Only the ledger knows the staging areas. But a target that is gone for good must not keep the subscription.
         if refusals := [problem for problem in problems if not isinstance(problem, (SetupError, Unreachable))]:

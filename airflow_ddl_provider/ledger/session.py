@@ -168,6 +168,7 @@ class LedgerSession:
 
     def forget(self, record: TableRecord) -> None:
         del self.records[record.uid]
+        self.abandon_creations(record)
         self.retire(record)
         self._delete(t.records, t.records.c.uid == record.uid)
         self._delete(t.versions, t.versions.c.table_uid == record.uid)
@@ -339,6 +340,11 @@ class LedgerSession:
             self.header.orphaned_staging.append(Staging(load.handle, tuple(filter(None, receipts))))
         self._delete(t.ranges, t.ranges.c.load_id == load.id)
         record.end_load()
+
+    def abandon_creations(self, record: TableRecord) -> None:
+        """Has the files cleared away of the commits that were cut short before they created the table."""
+        self.header.orphaned_staging.extend(map(Staging, record.creations.values()))
+        record.end_creations(*record.creations)
 
 
 def _parse(texts: Iterable[str], parsed: dict[str, TableRecord] | None) -> list[TableRecord]:

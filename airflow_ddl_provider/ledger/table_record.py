@@ -45,6 +45,8 @@ class TableRecord:
     """The target table of a commit that was begun, and whose outcome the ledger does not know yet."""
     attempts: tuple[str, ...] = ()
     """The tokens of the latest such commits. Version 0.1.0 did not note them."""
+    creations: dict[str, str] = field(default_factory=dict)
+    """By token, the target's handle for the files of each commit that was to create the table and may be cut short."""
     decided_under: str = ""
     """A digest of the settings under which the target was last found to need nothing."""
     load: Load | None = None
@@ -242,6 +244,13 @@ class TableRecord:
         staging = (now() - self.moved_at).total_seconds() if self.load and self.state == State.LOADING else 0
         self.last_load = FinishedLoad(now(), rows, max(staging, seconds))
 
+    def begin_creation(self, token: str, handle: str) -> None:
+        # While the warehouse is down, every attempt adds one.
+        self.creations = dict([*self.creations.items()][-99:]) | {token: handle}
+
+    def end_creations(self, *tokens: str) -> None:
+        self.creations = {token: handle for token, handle in self.creations.items() if token not in tokens}
+
     def begin_commit(self, identifier: TableIdentifier, token: str) -> None:
         # Should a still older attempt land after all, the table is reloaded.
         self.writing, self.attempts = identifier, (*self.attempts[-9:], token)
@@ -252,6 +261,7 @@ class TableRecord:
 
     def end_commit(self, stamp: Stamp) -> None:
         self.stamp, self.writing, self.attempts = stamp, None, ()
+        self.end_creations(stamp.token)
 
     def move_target(self, identifier: TableIdentifier) -> None:
         self.stamp = self.stamp and replace(self.stamp, layout=replace(self.stamp.layout, identifier=identifier))

@@ -66,7 +66,7 @@ STORED_KEYS = {
         "name uid state cause next_step moved_at former_names hold seen followed_by stamp writing attempts "
         "decided_under load plan announced approved divergence verified_at verification "
         "damage overwritten accepted forecast_inputs urgent last_load required_types warned_secrets "
-        "tally admission unapproved warned_unnoted",
+        "tally admission unapproved warned_unnoted creations",
         gone_stamp="unmarkable",
         bindings="lineage",
     ),

@@ -271,6 +271,13 @@ class Target(TargetCapabilities, ABC):
     def stage(self, handle: str, layout: TableLayout, number: int, rows: Spool) -> str:
         """Stores one range, and returns its receipt. Several workers may do so at once, even for the same range."""
 
+    def creation_handle(self, write: Write) -> str | None:
+        """Returns a handle by which `discard` finds what is left if this commit is cut short before the table exists.
+
+        This does not reach the target. A commit that raises TableError has cleared up after itself.
+        """
+        return None
+
     @abstractmethod
     def discard(self, staged: Staged) -> None:
         """Removes a staging area, if it is still there and has not been published."""

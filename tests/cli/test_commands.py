@@ -8,6 +8,7 @@ from airflow_ddl_provider import Policy, TableOptions
 from airflow_ddl_provider.cli.terminal import Terminal
 from tests.iceberg.test_deleting import stage_a_first_load
 from tests.policy.helpers import places_holding
+from tests.promises.test_recovery import copy_sqlite
 
 FINE, TROUBLE, USAGE, NOT_DONE = range(4)
 
@@ -184,6 +185,17 @@ def test_purge_erases_no_column_that_was_kept_while_it_asked(cli, shop, monkeypa
     meanwhile.clear()
     assert cli("purge", shop.name, "*").code == FINE
     assert columns(shop, "t") == ["id"]
+
+
+def test_purge_erases_no_column_of_which_a_restored_ledger_has_not_heard(cli, shop, monkeypatch, tmp_path):
+    copy_sqlite(shop.ledger.connection["host"], tmp_path / "backup")
+    shop.change("ALTER TABLE users DROP COLUMN fax")
+    copy_sqlite(tmp_path / "backup", shop.ledger.connection["host"])
+    monkeypatch.setattr(Terminal, "confirm", lambda *_: None)
+    assert cli("purge", shop.name, "main.users").code == NOT_DONE
+    assert columns(shop, "users") == ["id", "fax"]
+    assert cli("purge", shop.name, "main.users").code == FINE
+    assert columns(shop, "users") == ["id"]
 
 
 def test_nothing_is_destroyed_unconfirmed(cli, shop):

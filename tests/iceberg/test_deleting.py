@@ -4,6 +4,7 @@ import json
 from contextlib import closing
 
 import pytest
+from pyiceberg.catalog.sql import SqlCatalog
 
 from airflow_ddl_provider.hooks.connections import endpoint
 from airflow_ddl_provider.model.errors import Problem, TableError
@@ -23,6 +24,7 @@ from tests.iceberg.helpers import (
     start,
 )
 from tests.policy.helpers import places_holding
+from tests.promises.workers import Worker
 
 
 @pytest.mark.parametrize("since", ["a rename", "a new table in its folder", "another load"])
@@ -204,11 +206,87 @@ def test_a_new_id_for_the_connection_of_a_sql_catalog_makes_no_second_table(worl
 
 def stage_a_first_load(world):
     """Stages rows that the source then loses."""
-    world.configure(range_megabytes=0.04)
-    world.sql("CREATE TABLE t AS SELECT n AS id, 'hush' AS v FROM generate_series(1, 3000) n")
-    world.sql("ALTER TABLE t ADD PRIMARY KEY (id); ANALYZE t")
+    create_hush(world, staged=True)
     stage_all_ranges(world)
     world.sql("DELETE FROM t")
+
+
+def create_hush(world, staged=False):
+    world.configure(range_megabytes=0.04 if staged else 100)
+    world.sql("CREATE TABLE t AS SELECT n AS id, 'hush' AS v FROM generate_series(1, 3000) n")
+    world.sql("ALTER TABLE t ADD PRIMARY KEY (id); ANALYZE t")
+
+
+def in_catalog(world, statement):
+    with world.target.catalog.engine.begin() as connection:
+        connection.exec_driver_sql(statement)
+
+
+@pytest.mark.usefixtures("on_sql_catalog")
+@pytest.mark.parametrize("staged", [False, True], ids=["one piece", "ranges"])
+def test_a_creation_that_the_catalog_refuses_leaves_no_rows(world, staged):
+    create_hush(world, staged)
+    in_catalog(world, "CREATE TRIGGER no BEFORE INSERT ON iceberg_tables BEGIN SELECT raise(ABORT, 'no'); END")
+    world.sync()
+    assert list(world.target.warehouse.rglob("*.metadata.json")) and not world.target.tables()
+    world.sql("DROP TABLE t")
+    world.sync()
+    assert places_holding(world.target, "hush") == []
+
+
+@pytest.mark.usefixtures("on_sql_catalog")
+@pytest.mark.parametrize("then", ["DELETE FROM t", "DROP TABLE t", "teardown"])
+def test_a_worker_that_is_killed_before_it_creates_the_table_leaves_no_rows(world, then):
+    create_hush(world)
+    assert Worker(world, at="before Iceberg.send").join()
+    assert places_holding(world.target, "hush")
+    if then == "teardown":
+        world.hook.teardown()
+    else:
+        world.sql(then)
+        world.sync()
+    assert places_holding(world.target, "hush") == []
+
+
+@pytest.mark.usefixtures("on_sql_catalog")
+@pytest.mark.parametrize("staged", [False, True], ids=["one piece", "ranges"])
+def test_a_table_that_is_moved_away_before_we_hear_of_its_creation_keeps_its_files(world, staged):
+    create_hush(world, staged)
+    assert Worker(world, at="after Target.commit").join()
+    in_catalog(world, "CREATE TABLE elsewhere AS SELECT * FROM iceberg_tables")
+    in_catalog(world, "DELETE FROM iceberg_tables")
+    files = on_disk(world)
+    world.hook.teardown()
+    assert files and on_disk(world) == files
+
+
+@pytest.mark.usefixtures("on_sql_catalog")
+def test_a_creation_that_lands_after_its_files_were_deleted_is_reloaded(world, monkeypatch):
+    create_hush(world)
+    commit_table, late = SqlCatalog.commit_table, []
+
+    def fail(catalog, *arguments):
+        late.append(commit_table(catalog, *arguments))
+        in_catalog(world, "DELETE FROM iceberg_tables")
+        raise PermissionError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SqlCatalog, "commit_table", fail)
+        world.sync()
+    assert world.states() == {"public.t": "error"} and places_holding(world.target, "hush") == []
+    world.target.catalog.register_table(("public", "t"), late[0].metadata_location)
+    world.sync()
+    world.assert_equal()
+
+
+@pytest.mark.usefixtures("on_sql_catalog")
+def test_a_first_commit_with_nowhere_to_write_does_not_hold_up_a_teardown(world):
+    create_hush(world)
+    world.change_connection("target", extra={"type": "sql"})
+    world.sync()
+    assert world.states() == {"public.t": "error"}
+    world.hook.teardown()
+    assert world.states() == {}
 
 
 def refuse(*_, **__):

@@ -12,10 +12,11 @@ from typing import Any
 import sqlalchemy as sa
 from pyiceberg import exceptions as errors
 from pyiceberg.catalog import Catalog, MetastoreCatalog, load_catalog
-from pyiceberg.io import PY_IO_IMPL
+from pyiceberg.io import PY_IO_IMPL, FileIO, load_file_io
 from pyiceberg.schema import Schema
 from pyiceberg.table import CreateTableTransaction, StaticTable, Table
 from pyiceberg.table.update import TableUpdate
+from pyiceberg.types import LongType, NestedField
 
 from airflow_ddl_provider.drivers import Endpoint, generic
 from airflow_ddl_provider.model.errors import SetupError, TableError
@@ -26,6 +27,7 @@ from airflow_ddl_provider.targets.iceberg.properties import DEFAULTS
 from airflow_ddl_provider.targets.iceberg.s3 import S3FileIO
 from airflow_ddl_provider.targets.iceberg.stamps import OWN_FOLDER, PLACEHOLDER
 
+_ANY_SCHEMA = Schema(NestedField(1, "id", LongType()))
 _NEW_TABLE = {"format-version": "2"} | DEFAULTS
 _GLUE_COMMENT_LENGTH = 255
 _GLUE_DATABASE_FIELDS = ("Name", "Description", "LocationUri", "CreateTableDefaultPermissions", "TargetDatabase")
@@ -166,17 +168,12 @@ class Tables:
                 )
             raise errors.TableAlreadyExistsError
         self.ensure_namespace(identifier.schema)
-        # The default folder is the table's name. That may contain "../", or a renamed table may still use it.
-        folder = f"{re.sub('[^A-Za-z0-9_]', '_', identifier.name)[:80]}-{unique[:12]}"
-        if self._glue_client and self.catalog._is_s3tables_database(identifier.schema.lower()):  # type: ignore[attr-defined]
+        folder = _folder_name(identifier, unique)
+        if self._is_in_s3_tables(identifier):
             return self._create_placeholder(identifier, schema, folder), None
         properties = {}
         if isinstance(self.catalog, MetastoreCatalog):
-            if location is None:
-                default = self.catalog.create_table_transaction(
-                    self.catalog_name(replace(identifier, name=folder)), schema
-                )
-                location = default.table_metadata.location
+            location = location or self._location_of(replace(identifier, name=folder))
             properties[OWN_FOLDER] = location
         if (staged := self.stage_creation(identifier, schema, location, properties)) is None:
             return self._create_placeholder(identifier, schema, folder), None
@@ -188,6 +185,29 @@ class Tables:
         ):
             return self.begin_creation(layout, chosen.removesuffix(identifier.name) + folder, unique)
         return staged._table, list(staged._updates)
+
+    def _is_in_s3_tables(self, identifier: TableIdentifier) -> bool:
+        return bool(self._glue_client and self.catalog._is_s3tables_database(identifier.schema.lower()))  # type: ignore[attr-defined]
+
+    def _location_of(self, identifier: TableIdentifier) -> str:
+        """Returns the folder that the catalog would give a new table."""
+        return self.catalog.create_table_transaction(self.catalog_name(identifier), _ANY_SCHEMA).table_metadata.location
+
+    def own_folder(self, identifier: TableIdentifier, unique: str) -> str | None:
+        """Returns the folder that `begin_creation` chooses for these arguments. None if the choice is not ours."""
+        if not isinstance(self.catalog, MetastoreCatalog):
+            return None
+        if not self.catalog.namespace_exists(self.namespace(identifier.schema)) or self._is_in_s3_tables(identifier):
+            return None
+        return self._location_of(replace(identifier, name=_folder_name(identifier, unique)))
+
+    def io_before_creation(self, identifier: TableIdentifier, location: str) -> FileIO:
+        """Returns a FileIO for a table that does not exist yet. A REST catalog may supply its credentials."""
+        if not isinstance(self.catalog, MetastoreCatalog):
+            self.ensure_namespace(identifier.schema)
+            if staged := self.stage_creation(identifier, _ANY_SCHEMA, location, {}):
+                return staged._table.io
+        return load_file_io(self.catalog.properties, location)
 
     def stage_creation(
         self, identifier: TableIdentifier, schema: Schema, location: str | None, properties: dict[str, str]
@@ -243,6 +263,11 @@ class Tables:
                         f"connection, which is now {self.catalog.name}.",
                         f"Give the connection the id {name} again, or change catalog_name in the catalog's tables.",
                     )
+
+
+def _folder_name(identifier: TableIdentifier, unique: str) -> str:
+    # The default folder is the table's name. That may contain "../", or a renamed table may still use it.
+    return f"{re.sub('[^A-Za-z0-9_]', '_', identifier.name)[:80]}-{unique[:12]}"
 
 
 def _one_short_line(comment: str | None) -> str | None:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from pyiceberg.catalog import MetastoreCatalog
-from pyiceberg.io import FileIO, load_file_io
 from pyiceberg.manifest import DataFile
-from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.table.locations import load_location_provider
-from pyiceberg.types import LongType, NestedField
 
 from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.errors import ReloadNeeded
@@ -25,6 +23,8 @@ from airflow_ddl_provider.targets.iceberg.commits import fence, files_of
 from airflow_ddl_provider.targets.iceberg.failures import FileLost, file_name
 from airflow_ddl_provider.targets.iceberg.files import Files
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Handle:
@@ -32,6 +32,7 @@ class Handle:
     identifier: TableIdentifier
     """The table's name during the load, or the name that a new table will get."""
     location: str
+    """Empty for a first commit that stages nothing. Its folder is named after `load_id`."""
     sequence: int = 0
     """The table's sequence number when the load began."""
     began_at: datetime | None = None
@@ -61,20 +62,12 @@ def stage(tables: Tables, handle: Handle, layout: TableLayout, rows: Spool) -> s
         spec = partitions.spec_for(None, layout, schema, False)
         properties = dict(layout.properties)
         locations = load_location_provider(handle.location, properties)
-        files = Files(_io_before_creation(tables, handle), locations, schema, properties, spec)
+        files = Files(
+            tables.io_before_creation(handle.identifier, handle.location), locations, schema, properties, spec
+        )
     stamped = (sync_columns.stamped(batch, layout, handle.began_at) for batch in rows)
     paths = tuple(file.file_path for file in files.write(stamped, [*layout.replicated, *layout.having(Role.SYNC)]))
     return to_json(_Receipt(paths, partitions.signature(files.spec)))
-
-
-def _io_before_creation(tables: Tables, handle: Handle) -> FileIO:
-    """Returns a FileIO for a table that does not exist yet. A REST catalog may supply its credentials."""
-    if not isinstance(tables.catalog, MetastoreCatalog):
-        any_schema = Schema(NestedField(1, "id", LongType()))
-        tables.ensure_namespace(handle.identifier.schema)
-        if staged := tables.stage_creation(handle.identifier, any_schema, handle.location, {}):
-            return staged._table.io
-    return load_file_io(tables.catalog.properties, handle.location)
 
 
 def withdraw(tables: Tables, handle: Handle, receipt: str) -> None:
@@ -88,7 +81,7 @@ def withdraw(tables: Tables, handle: Handle, receipt: str) -> None:
 
 def discard(tables: Tables, handle: Handle, receipts: Sequence[str]) -> None:
     """Deletes the files of an abandoned load, unless the table shows that the load was published after all."""
-    if not (paths := [*dict.fromkeys([*_paths(receipts), *_in_own_folder(tables, handle)])]):
+    if _empty_own_folder(tables, handle) or not (paths := _paths(receipts)):
         return
     table = tables.find(handle.identifier)
     if table is not None and table.properties.get(stamps.LOAD) == handle.load_id:
@@ -101,19 +94,30 @@ def discard(tables: Tables, handle: Handle, receipts: Sequence[str]) -> None:
         _discard_without_table(tables, handle, paths)
 
 
-def _in_own_folder(tables: Tables, handle: Handle) -> list[str]:
-    """Returns the files of a first load that has a folder of its own, even those of workers that were killed.
+def _empty_own_folder(tables: Tables, handle: Handle) -> bool:
+    """Deletes the files in the folder of a table that was never created, where no table's upkeep would find them.
 
-    No table's upkeep would ever find them there.
+    Returns False if there is no such folder, because the catalog chose it or the table has it.
     """
-    if handle.sequence or not handle.location.endswith(f"-{handle.load_id[:12]}"):
-        return []
-    table = tables.load(handle.identifier)
-    if table is not None and table.location() == handle.location:
-        return []
-    found = cleanup.listing(table.io if table else _io_before_creation(tables, handle), handle.location)
-    # A manifest means that the load may have been published, and its table renamed since.
-    return [] if any(path.endswith(".avro") for path in found) else list(found)
+    folder = handle.location or tables.own_folder(handle.identifier, handle.load_id)
+    if handle.sequence or not (folder and folder.endswith(f"-{handle.load_id[:12]}")):
+        return False
+    if (table := tables.load(handle.identifier)) is not None and table.location() == folder:
+        return False
+    io = table.io if table else tables.io_before_creation(handle.identifier, folder)
+    found = cleanup.listing(io, folder)
+    # Metadata files hold no rows. Should a creation land late, its table must open, so that we can reload it.
+    paths = [path for path in found if not path.endswith(".metadata.json")]
+    # We write the metadata file before we call the catalog. A REST catalog writes it by itself, later.
+    was_sent = len(paths) < len(found) or not isinstance(tables.catalog, MetastoreCatalog)
+    if was_sent and any(path.endswith(".avro") for path in paths):
+        # The table may have been created, and moved since. Or this ledger is a clone, and the table another's.
+        log.warning(
+            "The rows in %s stay, since a table may have that location. If none has, delete the folder.", folder
+        )
+    else:
+        cleanup.delete(io, sorted(paths, key=cleanup.is_manifest_list, reverse=True))
+    return True
 
 
 def _is_table_of(table: Table, handle: Handle, paths: Sequence[str]) -> bool:
@@ -136,7 +140,7 @@ def _void_pending_commits(identifier: TableIdentifier, table: Table) -> bool:
 def _discard_without_table(tables: Tables, handle: Handle, paths: Sequence[str]) -> None:
     """Deletes staged files whose table cannot be found, unless a manifest is new enough to refer to them."""
     table = tables.load(handle.identifier)
-    io = table.io if table else _io_before_creation(tables, handle)
+    io = table.io if table else tables.io_before_creation(handle.identifier, handle.location)
     written_at = cleanup.listing(io, handle.location)
     times = [written_at[path] for path in paths if path in written_at]
     if times and not any(path.endswith(".avro") and at >= min(times) for path, at in written_at.items()):

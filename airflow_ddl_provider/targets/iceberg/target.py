@@ -172,6 +172,9 @@ class IcebergTarget(Target):
         with self._errors(layout.identifier):
             return loads.stage(self.tables, from_json(Handle, handle), layout, rows)
 
+    def creation_handle(self, write: Write) -> str:
+        return to_json(Handle(write.stamp.token, write.schema_update.after.identifier, ""))
+
     def discard(self, staged: Staged) -> None:
         handle = from_json(Handle, staged.handle)
         with self._errors(handle.identifier):
