@@ -274,7 +274,7 @@ class Target(TargetCapabilities, ABC):
     def creation_handle(self, write: Write) -> str | None:
         """Returns a handle by which `discard` finds what is left if this commit is cut short before the table exists.
 
-        This does not reach the target. A commit that raises TableError has cleared up after itself.
+        This does not reach the target. A commit that raises TableError deletes what it can by itself.
         """
         return None
 

@@ -12,7 +12,7 @@ from moto.server import ThreadedMotoServer
 from pyiceberg.catalog import load_catalog
 from pyiceberg.catalog.glue import GlueCatalog
 
-from airflow_ddl_provider.targets.iceberg import stamps
+from airflow_ddl_provider.targets.iceberg import cleanup, stamps
 from tests.policy.helpers import change, events, loads, start
 from tests.support.servers import free_port
 
@@ -118,6 +118,21 @@ def test_commits_whose_replies_are_lost_keep_their_files(glue, monkeypatch):
     glue.hook.maintain()
     assert_equal(glue)
     assert len(refused) >= 3 and loads(glue) == 1
+
+
+def test_a_creation_that_glue_denies_leaves_no_rows(glue, monkeypatch):
+    folders = []
+
+    def deny(request):
+        folders.append(request._get_param("TableInput")["StorageDescriptor"]["Location"])
+        raise GlueClientError("AccessDeniedException", "not authorized to perform: glue:CreateTable")
+
+    monkeypatch.setattr(GlueResponse, "create_table", deny)
+    glue.subscribe(target_schema=glue.name)
+    change(glue, "CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+    assert "glue:CreateTable" in glue.reason("t")
+    [left] = cleanup.listing(glue.target.catalog._load_file_io(location=folders[0]), folders[0])
+    assert left.endswith(".metadata.json")
 
 
 def test_a_rename_that_stops_between_glues_two_calls_is_finished(glue, monkeypatch):

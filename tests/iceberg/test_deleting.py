@@ -224,11 +224,12 @@ def in_catalog(world, statement):
 
 @pytest.mark.usefixtures("on_sql_catalog")
 @pytest.mark.parametrize("staged", [False, True], ids=["one piece", "ranges"])
-def test_a_creation_that_the_catalog_refuses_leaves_no_rows(world, staged):
+def test_a_creation_that_the_catalog_refuses_leaves_no_rows(world, monkeypatch, staged):
     create_hush(world, staged)
-    in_catalog(world, "CREATE TRIGGER no BEFORE INSERT ON iceberg_tables BEGIN SELECT raise(ABORT, 'no'); END")
+    write = SqlCatalog._write_metadata
+    monkeypatch.setattr(SqlCatalog, "_write_metadata", lambda _, *a, **k: write(*a, **k) or refuse())
     world.sync()
-    assert list(world.target.warehouse.rglob("*.metadata.json")) and not world.target.tables()
+    assert list(world.target.warehouse.rglob("*.metadata.json")) and world.states() == {"public.t": "error"}
     world.sql("DROP TABLE t")
     world.sync()
     assert places_holding(world.target, "hush") == []
@@ -261,20 +262,32 @@ def test_a_table_that_is_moved_away_before_we_hear_of_its_creation_keeps_its_fil
 
 
 @pytest.mark.usefixtures("on_sql_catalog")
-def test_a_creation_that_lands_after_its_files_were_deleted_is_reloaded(world, monkeypatch):
+def test_a_creation_that_times_out_keeps_its_files_though_no_table_has_its_name(world, monkeypatch):
     create_hush(world)
-    commit_table, late = SqlCatalog.commit_table, []
+    commit_table = SqlCatalog.commit_table
 
-    def fail(catalog, *arguments):
-        late.append(commit_table(catalog, *arguments))
-        in_catalog(world, "DELETE FROM iceberg_tables")
-        raise PermissionError
+    def land_and_time_out(catalog, table, *arguments):
+        monkeypatch.setattr(SqlCatalog, "commit_table", commit_table)
+        commit_table(catalog, table, *arguments)
+        catalog.rename_table(table.name(), ("public", "moved"))
+        raise TimeoutError
 
-    with monkeypatch.context() as patch:
-        patch.setattr(SqlCatalog, "commit_table", fail)
-        world.sync()
-    assert world.states() == {"public.t": "error"} and places_holding(world.target, "hush") == []
-    world.target.catalog.register_table(("public", "t"), late[0].metadata_location)
+    monkeypatch.setattr(SqlCatalog, "commit_table", land_and_time_out)
+    world.sync()
+    assert len(world.target.rows("t")) == len(world.target.rows("moved")) == 3000
+
+
+@pytest.mark.usefixtures("on_sql_catalog")
+def test_a_worker_whose_folder_was_emptied_meanwhile_creates_no_table_from_it(world, monkeypatch):
+    create_hush(world)
+    add_snapshot = IcebergCommit.add_snapshot
+
+    def lose_files(commit, *arguments):
+        monkeypatch.setattr(IcebergCommit, "add_snapshot", add_snapshot)
+        cleanup.delete(commit.files.io, commit.files.written)
+        add_snapshot(commit, *arguments)
+
+    monkeypatch.setattr(IcebergCommit, "add_snapshot", lose_files)
     world.sync()
     world.assert_equal()
 

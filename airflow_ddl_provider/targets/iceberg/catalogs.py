@@ -199,7 +199,10 @@ class Tables:
             return None
         if not self.catalog.namespace_exists(self.namespace(identifier.schema)) or self._is_in_s3_tables(identifier):
             return None
-        return self._location_of(replace(identifier, name=_folder_name(identifier, unique)))
+        # The catalog raises this if neither the namespace nor the connection names a warehouse.
+        with suppress(ValueError):
+            return self._location_of(replace(identifier, name=_folder_name(identifier, unique)))
+        return None
 
     def io_before_creation(self, identifier: TableIdentifier, location: str) -> FileIO:
         """Returns a FileIO for a table that does not exist yet. A REST catalog may supply its credentials."""

@@ -14,7 +14,7 @@ from pyiceberg.table.snapshots import Operation
 
 from airflow_ddl_provider.model.layout import TableLayout
 from airflow_ddl_provider.targets.iceberg import cleanup, partitions, properties, schemas
-from airflow_ddl_provider.targets.iceberg.failures import LOST_RACE
+from airflow_ddl_provider.targets.iceberg.failures import LOST_RACE, is_refusal
 from airflow_ddl_provider.targets.iceberg.files import Files
 from airflow_ddl_provider.targets.iceberg.snapshots import Contents, Delta, write_snapshot
 from airflow_ddl_provider.targets.iceberg.stamps import PARTITIONED, SNAPSHOT
@@ -102,25 +102,24 @@ class IcebergCommit:
             if self._has_landed():
                 return
             raise
-        except Exception:
-            if self._creating and self._has_landed():
-                return
+        except Exception as error:
+            # No upkeep would find the files of a table that was never created.
+            if self._creating and is_refusal(error) and not catalog.table_exists(self.table.name()):
+                with suppress(OSError):
+                    cleanup.delete(self.files.io, self.files.written)
             raise
         if isinstance(catalog, MetastoreCatalog) and cleanup.may_delete(self.table):
             with suppress(OSError):
                 catalog._delete_old_metadata(self.table.io, self.table.metadata, response.metadata)
 
     def _has_landed(self) -> bool:
-        """Whether a failed commit was in fact applied. Deletes its files if it never can be, or no table is there.
+        """Whether a refused commit was in fact applied. Deletes the commit's files if it can never be applied.
 
         A client or proxy may repeat a call whose reply was lost. The catalog then refuses the second call.
         """
         try:
             now = self.table.catalog.load_table(self.table.name())
         except errors.NoSuchTableError:
-            if self._creating:
-                # No upkeep would find these. A creation that lands late lacks its manifest list, and is reloaded.
-                cleanup.delete(self.files.io, sorted(self.files.written, key=cleanup.is_manifest_list, reverse=True))
             return False
         if self._snapshot_id is not None and now.snapshot_by_id(self._snapshot_id):
             return True

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 LOST_RACE = (errors.CommitFailedException, errors.TableAlreadyExistsError)
 
 _BUSY = (errors.TooManyRequestsError, errors.WaitingForLockException)
+_REFUSED = (errors.ForbiddenError, errors.BadRequestError, sa.exc.ProgrammingError, PermissionError)
 _DOWN: tuple[type[Exception], ...] = (
     errors.CommitStateUnknownException,
     errors.ServerError,
@@ -57,6 +58,7 @@ _DOWN_WORDS = re.compile(
     r"AWS Error (NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT|UNKNOWN \(HTTP status 5)"
     r"|\((InternalServiceException|InternalFailure|ServiceUnavailable\w*|OperationTimeoutException|5\d\d)\) when"
 )
+_REFUSED_WORDS = re.compile(r"\((AccessDenied|InvalidInput|Validation|ResourceNumberLimitExceeded)Exception\) when")
 _SHUT_OUT_WORDS = re.compile(r"ExpiredToken|\((UnrecognizedClientException|InvalidSignatureException)\)")
 
 
@@ -71,6 +73,11 @@ def file_lost(path: str) -> FileLost:
 def file_name(path: str) -> str:
     """Returns a file's name without its folders, whose names may contain partition values."""
     return path.rpartition("/")[2]
+
+
+def is_refusal(error: Exception) -> bool:
+    """Returns whether an error proves that the catalog did not apply a commit, as a timeout does not."""
+    return isinstance(error, _REFUSED) or bool(_REFUSED_WORDS.search(str(error)))
 
 
 @contextmanager

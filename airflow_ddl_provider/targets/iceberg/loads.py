@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from pyiceberg.catalog import MetastoreCatalog
 from pyiceberg.manifest import DataFile
 from pyiceberg.table import Table
 from pyiceberg.table.locations import load_location_provider
@@ -16,7 +15,7 @@ from airflow_ddl_provider.model.codec import from_json, to_json
 from airflow_ddl_provider.model.errors import ReloadNeeded
 from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableIdentifier, TableLayout
 from airflow_ddl_provider.rows.spool import Spool
-from airflow_ddl_provider.targets.base import Staged
+from airflow_ddl_provider.targets.base import Staged, overtaken
 from airflow_ddl_provider.targets.iceberg import cleanup, partitions, schemas, stamps, sync_columns
 from airflow_ddl_provider.targets.iceberg.catalogs import Tables
 from airflow_ddl_provider.targets.iceberg.commits import fence, files_of
@@ -102,21 +101,20 @@ def _empty_own_folder(tables: Tables, handle: Handle) -> bool:
     folder = handle.location or tables.own_folder(handle.identifier, handle.load_id)
     if handle.sequence or not (folder and folder.endswith(f"-{handle.load_id[:12]}")):
         return False
-    if (table := tables.load(handle.identifier)) is not None and table.location() == folder:
+    table = tables.load(handle.identifier)
+    if table is not None and folder in (table.location(), table.properties.get(stamps.OWN_FOLDER)):
         return False
     io = table.io if table else tables.io_before_creation(handle.identifier, folder)
-    found = cleanup.listing(io, folder)
-    # Metadata files hold no rows. Should a creation land late, its table must open, so that we can reload it.
-    paths = [path for path in found if not path.endswith(".metadata.json")]
-    # We write the metadata file before we call the catalog. A REST catalog writes it by itself, later.
-    was_sent = len(paths) < len(found) or not isinstance(tables.catalog, MetastoreCatalog)
-    if was_sent and any(path.endswith(".avro") for path in paths):
+    paths = cleanup.listing(io, folder)
+    # A commit in one piece was not sent if its metadata file is missing, which we write before we call the catalog.
+    evidence = ".avro" if handle.location else ".metadata.json"
+    if any(path.endswith(".avro") for path in paths) and any(path.endswith(evidence) for path in paths):
         # The table may have been created, and moved since. Or this ledger is a clone, and the table another's.
         log.warning(
             "The rows in %s stay, since a table may have that location. If none has, delete the folder.", folder
         )
     else:
-        cleanup.delete(io, sorted(paths, key=cleanup.is_manifest_list, reverse=True))
+        cleanup.delete(io, paths)
     return True
 
 
@@ -145,6 +143,14 @@ def _discard_without_table(tables: Tables, handle: Handle, paths: Sequence[str])
     times = [written_at[path] for path in paths if path in written_at]
     if times and not any(path.endswith(".avro") and at >= min(times) for path, at in written_at.items()):
         cleanup.delete(io, paths)
+
+
+def require_kept(identifier: TableIdentifier, files: Files, added: Sequence[DataFile]) -> None:
+    """Raises TransientError if a new table's folder has been emptied, by a cycle that took this worker for dead."""
+    paths = {file.file_path for file in added}
+    first = next((path for path in files.written if path in paths), None)
+    if first and not files.io.new_input(first).exists():
+        raise overtaken(identifier)
 
 
 def _paths(receipts: Sequence[str]) -> list[str]:

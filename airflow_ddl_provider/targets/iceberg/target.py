@@ -220,6 +220,8 @@ class IcebergTarget(Target):
                 # Every commit adds a snapshot, even an empty one: only that makes a stale writer's commit fail.
                 commit.add_snapshot(delta)
                 _add_stamp(commit, write, handle)
+                if creation is not None:
+                    loads.require_kept(layout.identifier, files, delta.added)
                 if write.found and write.found.layout.identifier != layout.identifier:
                     # No catalog renames and commits at once. After a crash in between, the stamp is found there.
                     commit.table = self.tables.rename(table, layout.identifier)
