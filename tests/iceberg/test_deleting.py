@@ -51,6 +51,20 @@ def test_discarding_a_load_that_was_published_after_all_deletes_nothing(world, m
     world.assert_equal()
 
 
+@pytest.mark.usefixtures("on_sql_catalog")
+def test_a_first_load_that_was_published_into_a_table_with_another_folder_keeps_its_files(world):
+    create_hush(world, staged=True)
+    world.sync()
+    table = world.target.table("t")
+    table.catalog.drop_table(table.name())
+    world.sql("UPDATE t SET v = 'new'")
+    stage_all_ranges(world)
+    table.catalog.register_table(("public", "t"), table.metadata_location)
+    assert Worker(world, at="after Target.commit").join()
+    world.sync()
+    world.assert_equal()
+
+
 @pytest.mark.parametrize("first", [True, False], ids=["first load", "reload"])
 def test_a_load_that_is_given_up_leaves_no_file(world, first):
     world.configure(range_megabytes=0.04)

@@ -103,9 +103,9 @@ class IcebergCommit:
                 return
             raise
         except Exception as error:
-            # No upkeep would find the files of a table that was never created.
-            if self._creating and is_refusal(error) and not catalog.table_exists(self.table.name()):
-                with suppress(OSError):
+            # No upkeep would find the files of a table that was never created. The refusal is what to report.
+            with suppress(Exception):
+                if self._creating and is_refusal(error) and not catalog.table_exists(self.table.name()):
                     cleanup.delete(self.files.io, self.files.written)
             raise
         if isinstance(catalog, MetastoreCatalog) and cleanup.may_delete(self.table):

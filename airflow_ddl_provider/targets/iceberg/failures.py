@@ -24,7 +24,14 @@ log = logging.getLogger(__name__)
 LOST_RACE = (errors.CommitFailedException, errors.TableAlreadyExistsError)
 
 _BUSY = (errors.TooManyRequestsError, errors.WaitingForLockException)
-_REFUSED = (errors.ForbiddenError, errors.BadRequestError, sa.exc.ProgrammingError, PermissionError)
+_REFUSED = (
+    errors.ForbiddenError,
+    errors.BadRequestError,
+    errors.NoSuchNamespaceError,
+    sa.exc.ProgrammingError,
+    sa.exc.DataError,
+    PermissionError,
+)
 _DOWN: tuple[type[Exception], ...] = (
     errors.CommitStateUnknownException,
     errors.ServerError,
@@ -58,7 +65,9 @@ _DOWN_WORDS = re.compile(
     r"AWS Error (NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|REQUEST_TIMEOUT|UNKNOWN \(HTTP status 5)"
     r"|\((InternalServiceException|InternalFailure|ServiceUnavailable\w*|OperationTimeoutException|5\d\d)\) when"
 )
-_REFUSED_WORDS = re.compile(r"\((AccessDenied|InvalidInput|Validation|ResourceNumberLimitExceeded)Exception\) when")
+_REFUSED_WORDS = re.compile(
+    r"AWS Error ACCESS_DENIED|\((AccessDenied|InvalidInput|Validation|ResourceNumberLimitExceeded)Exception\) when"
+)
 _SHUT_OUT_WORDS = re.compile(r"ExpiredToken|\((UnrecognizedClientException|InvalidSignatureException)\)")
 
 

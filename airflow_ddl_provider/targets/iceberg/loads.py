@@ -12,10 +12,10 @@ from pyiceberg.table import Table
 from pyiceberg.table.locations import load_location_provider
 
 from airflow_ddl_provider.model.codec import from_json, to_json
-from airflow_ddl_provider.model.errors import ReloadNeeded
+from airflow_ddl_provider.model.errors import ReloadNeeded, TransientError
 from airflow_ddl_provider.model.layout import Role, SchemaUpdate, TableIdentifier, TableLayout
 from airflow_ddl_provider.rows.spool import Spool
-from airflow_ddl_provider.targets.base import Staged, overtaken
+from airflow_ddl_provider.targets.base import Staged
 from airflow_ddl_provider.targets.iceberg import cleanup, partitions, schemas, stamps, sync_columns
 from airflow_ddl_provider.targets.iceberg.catalogs import Tables
 from airflow_ddl_provider.targets.iceberg.commits import fence, files_of
@@ -80,10 +80,12 @@ def withdraw(tables: Tables, handle: Handle, receipt: str) -> None:
 
 def discard(tables: Tables, handle: Handle, receipts: Sequence[str]) -> None:
     """Deletes the files of an abandoned load, unless the table shows that the load was published after all."""
-    if _empty_own_folder(tables, handle) or not (paths := _paths(receipts)):
+    if handle.sequence and not receipts:
         return
     table = tables.find(handle.identifier)
     if table is not None and table.properties.get(stamps.LOAD) == handle.load_id:
+        return
+    if _empty_own_folder(tables, handle) or not (paths := _paths(receipts)):
         return
     if table is not None and _is_table_of(table, handle, paths):
         if _void_pending_commits(handle.identifier, table):
@@ -148,9 +150,9 @@ def _discard_without_table(tables: Tables, handle: Handle, paths: Sequence[str])
 def require_kept(identifier: TableIdentifier, files: Files, added: Sequence[DataFile]) -> None:
     """Raises TransientError if a new table's folder has been emptied, by a cycle that took this worker for dead."""
     paths = {file.file_path for file in added}
-    first = next((path for path in files.written if path in paths), None)
-    if first and not files.io.new_input(first).exists():
-        raise overtaken(identifier)
+    oldest = next((path for path in (*files.written, *paths) if path in paths), None)
+    if oldest and not files.io.new_input(oldest).exists():
+        raise TransientError(f"The files for the new table {identifier} were deleted before it could be created.")
 
 
 def _paths(receipts: Sequence[str]) -> list[str]:
